@@ -1,0 +1,59 @@
+"""The other libraries, each as a function from data to (coefficients, intercept)."""
+
+import numpy as np
+import pytest
+from sklearn import linear_model
+
+
+def unpack(model):
+    return model.coef_, model.intercept_
+
+
+def logistic(library, solver, tol, penalised=True):
+    """scikit-learn's C = 1 is alpha = 1 / n."""
+
+    def fit(X, y):
+        module = linear_model
+        if library == "intelex":
+            module = pytest.importorskip("sklearnex.linear_model")
+        strength = 1.0 if penalised else np.inf
+        # liblinear penalises the intercept; a large column of ones all but undoes that.
+        extra = {"intercept_scaling": 100} if solver.startswith("liblinear") else {}
+        if solver == "liblinear":
+            strength = min(strength, 1e12)
+        elif solver == "liblinear-dual":
+            extra = {"dual": True, "intercept_scaling": 1}
+        model = module.LogisticRegression(
+            C=strength, solver=solver.removesuffix("-dual"), tol=tol, max_iter=5000, **extra
+        )
+        return unpack(model.fit(X, y))
+
+    return f"{library} {solver} tol={tol:g}", fit
+
+
+def glum_logistic(solver, tol, penalised=True):
+    def fit(X, y):
+        glum = pytest.importorskip("glum")
+        model = glum.GeneralizedLinearRegressor(
+            family="binomial",
+            alpha=penalised / len(y),
+            solver=solver,
+            gradient_tol=tol,
+            max_iter=5000,
+        )
+        return unpack(model.fit(X, y))
+
+    return f"glum {solver} tol={tol:g}", fit
+
+
+def statsmodels(kind, **options):
+    """Unpenalised: statsmodels has no quick ridge."""
+
+    def fit(X, y):
+        api = pytest.importorskip("statsmodels.api")
+        ones_first = np.column_stack([np.ones(len(X)), X])
+        extra = {"check_rank": False} if kind == "Logit" else {}
+        params = getattr(api, kind)(y, ones_first, **extra).fit(**options).params
+        return params[1:], params[0]
+
+    return f"statsmodels {kind}", fit

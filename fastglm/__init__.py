@@ -1,0 +1,37 @@
+"""Classical statistical learning for speed-critical batch jobs."""
+
+from importlib import import_module
+
+__version__ = "0.1.0"
+
+# Names load on first use, so a job pays only for the models that it runs. See __init__.pyi.
+_NAMES_BY_MODULE = {
+    "core.errors": [
+        "AutoRidgeWarning",
+        "ConvergenceWarning",
+        "DataConversionWarning",
+        "InputError",
+        "InputTypeError",
+        "MemoryLimitError",
+        "NotFittedError",
+        "ParameterError",
+        "SeparationWarning",
+    ],
+    "core.settings": ["config"],
+    "families.distributions": ["NegativeBinomial", "Tweedie"],
+    "linear.classifiers": ["LogisticRegression", "SoftmaxRegression"],
+    "linear.regressors": ["GLM", "LinearRegression", "PoissonRegression"],
+}
+_MODULE_OF = {name: module for module, names in _NAMES_BY_MODULE.items() for name in names}
+__all__ = sorted(_MODULE_OF)
+
+
+def __getattr__(name: str) -> object:
+    if name not in _MODULE_OF:
+        raise AttributeError(f"module 'fastglm' has no attribute {name!r}")
+    value = globals()[name] = getattr(import_module(f"fastglm.{_MODULE_OF[name]}"), name)
+    return value
+
+
+def __dir__() -> list[str]:
+    return [*__all__, "__version__"]

@@ -1,0 +1,1 @@
+"""Who computes the chunks of a sum over rows."""

@@ -1,0 +1,125 @@
+"""One pool of threads for all kernels, which are serial and release the GIL.
+
+Costs are rough estimates of single-core nanoseconds.
+"""
+
+import os
+import threading
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from functools import cache, partial
+from queue import SimpleQueue
+from typing import Any, TypeVar
+
+from fastglm.core.settings import thread_count
+
+State = TypeVar("State")
+Item = TypeVar("Item")
+
+# Waking a thread takes about a third of this.
+MIN_SHARE_COST = 100e3
+# Callers run anything cheaper directly.
+MIN_SHARED_COST = 2 * MIN_SHARE_COST
+# The calling thread returns to Python, and so sees Ctrl-C, at least this often.
+MAX_SLICE_COST = 50e6
+
+
+class _Pool:
+    def __init__(self) -> None:
+        self.reset()
+
+    def reset(self) -> None:
+        self.tasks: SimpleQueue[Callable[[], None]] = SimpleQueue()
+        self.size = 0
+        self.lock = threading.Lock()
+        self.blas_lock = threading.RLock()
+        self.local = threading.local()
+
+    def grow(self, size: int) -> None:
+        with self.lock:
+            while self.size < size:
+                threading.Thread(target=self._serve, name="fastglm", daemon=True).start()
+                self.size += 1
+
+    def _serve(self) -> None:
+        # Work started from a worker stays on it; waiting for the pool could deadlock.
+        self.local.busy = True
+        while True:
+            self.tasks.get()()
+
+
+_pool = _Pool()
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_pool.reset)
+
+
+def share_out(
+    n_items: int,
+    item_cost: float,
+    new_state: Callable[[], State],
+    add: Callable[[State, int, int], object],
+    state_cost: float = 0.0,
+) -> list[State]:
+    """Call `add(state, start, stop)` over all items, with a state for each thread.
+
+    Shares are fixed runs of items, and states come back in their order, so sums are repeatable.
+    """
+    was_busy = getattr(_pool.local, "busy", False)
+    worthwhile = int(n_items * item_cost / (MIN_SHARE_COST + state_cost))
+    n_shares = 1 if was_busy else max(1, min(worthwhile, n_items, thread_count()))
+    slice_size = int(MAX_SLICE_COST / item_cost) + 1
+    states: list[Any] = [None] * n_shares
+    failures: list[BaseException] = []
+    finished: SimpleQueue[None] = SimpleQueue()
+
+    def run(share: int) -> None:
+        try:
+            state = states[share] = new_state()
+            first, last = n_items * share // n_shares, n_items * (share + 1) // n_shares
+            for start in range(first, last, slice_size):
+                if not failures:
+                    add(state, start, min(start + slice_size, last))
+        except BaseException as error:
+            failures.append(error)
+        finished.put(None)
+
+    _pool.grow(n_shares - 1)
+    try:
+        for share in range(1, n_shares):
+            _pool.tasks.put(partial(run, share))
+        _pool.local.busy = was_busy or n_shares > 1
+        run(0)
+        for _ in range(n_shares):
+            finished.get()
+    except BaseException as error:
+        failures.append(error)
+    finally:
+        _pool.local.busy = was_busy
+    if failures:
+        raise failures[0]
+    return states
+
+
+def parallel_map(
+    function: Callable[[Item], State], items: Sequence[Item], item_cost: float
+) -> list[State]:
+    def add(results: list[State], start: int, stop: int) -> None:
+        results.extend(map(function, items[start:stop]))
+
+    shares: list[list[State]] = share_out(len(items), item_cost, list, add)
+    return [result for share in shares for result in share]
+
+
+@cache
+def _blas_controller() -> Any:
+    from threadpoolctl import ThreadpoolController
+
+    return ThreadpoolController()
+
+
+@contextmanager
+def serial_blas() -> Iterator[None]:
+    """Hold BLAS to one thread, for LAPACK calls on the pool, and restore its setting after."""
+    # The setting is process-wide, so overlapping holders would restore each other's limit.
+    with _pool.blas_lock, _blas_controller().limit(limits=1, user_api="blas"):
+        yield

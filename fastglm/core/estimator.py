@@ -1,0 +1,102 @@
+"""scikit-learn's estimator protocol, without importing scikit-learn until it is the caller."""
+
+from dataclasses import dataclass, fields
+from inspect import signature
+from typing import Any, ClassVar, Literal, Self
+
+from fastglm.core.errors import ParameterError, listing, not_fitted_error
+
+Request = bool | str | None
+
+
+@dataclass(eq=False, repr=False)
+class Estimator:
+    """Subclasses are dataclasses whose fields are their parameters."""
+
+    _estimator_type: ClassVar[Literal["classifier", "regressor"]]
+
+    def get_params(self, deep: bool = True) -> dict[str, Any]:
+        """The parameters by name."""
+        return {field.name: getattr(self, field.name) for field in fields(self)}
+
+    def set_params(self, **params: Any) -> Self:
+        """Change parameters; they are checked when they are next used."""
+        known = self.get_params()
+        if unknown := [name for name in params if name not in known]:
+            raise ParameterError(
+                f"Invalid parameter {listing(unknown)} for {type(self).__name__}. "
+                f"Its parameters are {listing(known, len(known))}."
+            )
+        for name, value in params.items():
+            setattr(self, name, value)
+        return self
+
+    def __repr__(self) -> str:
+        changed = [
+            f"{field.name}={getattr(self, field.name)!r}"
+            for field in sorted(fields(self), key=lambda field: bool(field.kw_only))
+            if repr(getattr(self, field.name)) != repr(field.default)
+        ]
+        return f"{type(self).__name__}({', '.join(changed)})"
+
+    def __sklearn_is_fitted__(self) -> bool:
+        return "n_features_in_" in self.__dict__
+
+    def _require_fitted(self) -> None:
+        if "n_features_in_" not in self.__dict__:
+            raise not_fitted_error(f"This {type(self).__name__} is not fitted yet. Call fit first.")
+
+    def _replace_results(self, results: dict[str, Any]) -> None:
+        """Swap in a finished fit's attributes at once, so a failed fit changes nothing."""
+        state = self.__dict__
+        if "n_features_in_" in state:
+            for name in [name for name in state if name.endswith("_") and name not in results]:
+                del state[name]
+        state.update(results)
+
+    def __sklearn_tags__(self) -> Any:
+        from sklearn.utils import ClassifierTags, InputTags, RegressorTags, Tags, TargetTags
+
+        classifier = self._estimator_type == "classifier"
+        return Tags(
+            estimator_type=self._estimator_type,
+            target_tags=TargetTags(required=True),
+            classifier_tags=ClassifierTags() if classifier else None,
+            regressor_tags=None if classifier else RegressorTags(),
+            input_tags=InputTags(sparse=True),
+        )
+
+    def get_metadata_routing(self) -> Any:
+        """Which extra arguments scikit-learn's meta-estimators should pass to each method."""
+        from sklearn.utils.metadata_routing import MetadataRequest, get_routing_for_object
+
+        if hasattr(self, "_metadata_request"):
+            return get_routing_for_object(self._metadata_request)
+        request = MetadataRequest(owner=type(self).__name__)
+        for method in ("fit", "predict", "predict_proba", "decision_function", "score"):
+            if hasattr(self, method):
+                for name in signature(getattr(self, method)).parameters.keys() - {"X", "y"}:
+                    getattr(request, method).add_request(param=name, alias=None)
+        return request
+
+    def _request(self, method: str, aliases: dict[str, Request]) -> Self:
+        request = self.get_metadata_routing()
+        wanted = getattr(request, method)
+        if unknown := aliases.keys() - wanted.requests.keys():
+            raise TypeError(f"{type(self).__name__}.{method} takes no {listing(sorted(unknown))}.")
+        for name, alias in aliases.items():
+            wanted.add_request(param=name, alias=alias)
+        self._metadata_request = request
+        return self
+
+    def set_fit_request(self, **aliases: Request) -> Self:
+        """Ask scikit-learn's metadata routing for arguments of `fit`."""
+        return self._request("fit", aliases)
+
+    def set_predict_request(self, **aliases: Request) -> Self:
+        """Ask scikit-learn's metadata routing for arguments of `predict`."""
+        return self._request("predict", aliases)
+
+    def set_score_request(self, **aliases: Request) -> Self:
+        """Ask scikit-learn's metadata routing for arguments of `score`."""
+        return self._request("score", aliases)

@@ -1,0 +1,367 @@
+"""A cache-sized run of a matrix's rows, and its products Xb, X'r and X'WX."""
+
+cimport cython
+cimport numpy as cnp
+from cpython.exc cimport PyErr_CheckSignals
+from libc.math cimport isfinite
+from libc.stdint cimport int32_t
+
+from fastglm.core._arrays cimport (
+    allocate, data_of, indices_below, release, writable_doubles, zeros,
+)
+from fastglm.core._blocks cimport Panel, add_inner_products, add_outer_products, moved, panel
+from fastglm.core._vector cimport LANES, load, load_first, padded, splat, store, store_first, vec
+from fastglm.design._matrix cimport Entries, Matrix
+
+cnp.import_array()
+
+
+cdef Py_ssize_t _rows_per_tile(Matrix matrix, Py_ssize_t k, bint gram) noexcept:
+    cdef Py_ssize_t row_bytes = 8 * (padded(matrix.n_dense) + 4 * k)
+    if not matrix.by_rows:
+        # Each column is a stream of its own, which has to be long to be prefetched.
+        return max(16, min(256, 512 * 1024 // row_bytes & ~7))
+    if gram:
+        # Each tile goes over the whole Gram matrix once.
+        return 64 if matrix.n_dense < 256 else 128
+    if row_bytes > 32 * 1024:
+        return 8
+    return max(32, min(256, 32 * 1024 // row_bytes & ~7))
+
+
+@cython.final
+@cython.auto_pickle(False)
+cdef class Tile:
+    def __dealloc__(self):
+        release(self.arena)
+        release(self.entries.buffer)
+
+    cdef int prepare(
+        self, Matrix matrix, Py_ssize_t k, Py_ssize_t n_rows, bint gram, int row_arrays,
+        int column_arrays,
+    ) except -1:
+        """Allocate once: for the tile, and for the caller's `per_row` and `per_column` arrays."""
+        self.matrix, self.k = matrix, k
+        self.n_dense, self.width = matrix.n_dense, padded(matrix.n_dense)
+        self.by_rows, self.has_entries = matrix.by_rows, matrix.n_columns > matrix.n_dense
+        cdef Py_ssize_t i, rows = min(_rows_per_tile(matrix, k, gram), max(n_rows, 1))
+        self.capacity = padded(rows)
+        # The odd cache line keeps columns out of each other's cache sets.
+        cdef Py_ssize_t step = self.width if self.by_rows else self.capacity | 8
+        cdef Py_ssize_t dense_size = step * (rows if self.by_rows else self.n_dense)
+        cdef Py_ssize_t weighted_size = rows * self.width if gram else 0
+        cdef Py_ssize_t entry_rows = self.capacity if self.has_entries else 0
+        self.arena = allocate(
+            dense_size + weighted_size + entry_rows * (2 + padded(k))
+            + k * (row_arrays * self.capacity + column_arrays * self.width)
+        )
+        if self.arena == NULL:
+            raise MemoryError()
+        self.dense = panel(self._claim(dense_size), step)
+        self.weighted = panel(self._claim(weighted_size), self.width)
+        self.entries.starts = <Py_ssize_t*> self._claim(entry_rows)
+        self.entries.stops = <Py_ssize_t*> self._claim(entry_rows)
+        self.row_values = self._claim(entry_rows * padded(k))
+        for i in range(rows):
+            self.dense.data[i * step if self.by_rows else i] = 1
+        return 0
+
+    cdef double* _claim(self, Py_ssize_t size) noexcept nogil:
+        self.arena_used += size
+        return self.arena + self.arena_used - size
+
+    cdef double* per_row(self) noexcept nogil:
+        return self._claim(self.k * self.capacity)
+
+    cdef PerColumn per_column(self, const double* whole, bint copied) noexcept nogil:
+        """Wrap coefficients to read (`copied`), or sums to add to and then `flush`."""
+        cdef PerColumn result
+        cdef Py_ssize_t j, c
+        result.whole = <double*> whole
+        result.dense = panel(self._claim(self.k * self.width), self.width)
+        if copied:
+            for c in range(self.k):
+                for j in range(self.n_dense):
+                    result.dense.data[c * self.width + j] = whole[j * self.k + c]
+        return result
+
+    cdef void flush(self, PerColumn sums) noexcept nogil:
+        cdef Py_ssize_t j, c
+        for c in range(self.k):
+            for j in range(self.n_dense):
+                sums.whole[j * self.k + c] += sums.dense.data[c * self.width + j]
+
+    cdef int read(self, Py_ssize_t start, Py_ssize_t stop) except -1 nogil:
+        """Read as many of these rows as fit, and set `count`."""
+        self.count = min(self.capacity, stop - start)
+        self.matrix.read_dense(start, self.count, self.dense.data, self.dense.step)
+        if self.has_entries and self.matrix.read_entries(start, self.count, &self.entries) < 0:
+            with gil:
+                raise MemoryError()
+        return 0
+
+    cdef void add_product(self, PerColumn coef, double* out) noexcept nogil:
+        # out[c, i] += sum over j of x[i, j] coef[j, c]
+        cdef Panel eta = panel(out, self.capacity)
+        if self.by_rows:
+            add_inner_products(eta, coef.dense, self.dense, self.k, self.count, self.width, 1)
+        else:
+            add_outer_products(
+                eta, coef.dense, 1, self.dense, self.k, self.count, self.n_dense, False
+            )
+        if not self.has_entries:
+            return
+        cdef const double* indexed = coef.whole + self.n_dense * self.k
+        if self.k == 1:
+            _gather(&self.entries, self.count, indexed, out)
+        else:
+            _gather_many(&self.entries, self.count, indexed, self.k, self.row_values, eta)
+
+    cdef void add_transposed(self, const double* r, PerColumn sums, bint squared) noexcept nogil:
+        """sums[j, c] += sum over i of x[i, j] r[c, i], with r zero from `count` to a whole vector.
+
+        With `squared` it takes the squares of x, and spoils the tile.
+        """
+        cdef Panel residual = panel(r, self.capacity)
+        cdef Py_ssize_t i
+        if squared:
+            for i in range(self.dense.step * (self.count if self.by_rows else self.n_dense)):
+                self.dense.data[i] *= self.dense.data[i]
+        if self.by_rows:
+            add_outer_products(
+                sums.dense, residual, 1, self.dense, self.k, self.width, self.count, False
+            )
+        else:
+            _clear_stale_rows(self.dense, self.n_dense, self.count)
+            add_inner_products(
+                sums.dense, residual, self.dense, self.k, self.n_dense, self.count, 1
+            )
+        if not self.has_entries:
+            return
+        cdef double* indexed = sums.whole + self.n_dense * self.k
+        if self.k > 1:
+            _scatter_many(
+                &self.entries, self.count, residual, self.k, self.row_values, indexed, squared
+            )
+        elif squared:
+            _scatter(&self.entries, self.count, r, indexed, True)
+        else:
+            _scatter(&self.entries, self.count, r, indexed, False)
+
+    cdef void add_gram(self, const double* weights, Panel out) noexcept nogil:
+        # out[a, b] += sum over i of x[i, a] weights[i] x[i, b], for b <= a
+        cdef Panel x = self.dense, weighted = self.weighted
+        cdef Py_ssize_t i, j, width = self.width, n_dense = self.n_dense, count = self.count
+        if self.by_rows:
+            for i in range(count):
+                for j in range(width // LANES):
+                    store(
+                        weighted.data + i * width + j * LANES,
+                        weights[i] * load(x.data + i * width + j * LANES),
+                    )
+        else:
+            for j in range(n_dense):
+                for i in range(count):
+                    weighted.data[i * width + j] = weights[i] * x.data[j * x.step + i]
+        add_outer_products(
+            out, panel(x.data, 1 if self.by_rows else x.step), x.step if self.by_rows else 1,
+            weighted, n_dense, n_dense, count, True,
+        )
+        if self.has_entries:
+            _add_entry_gram(
+                &self.entries, count, weights, weighted, n_dense, moved(out, n_dense, 0)
+            )
+
+
+cdef inline void _clear_stale_rows(Panel x, Py_ssize_t n_dense, Py_ssize_t count) noexcept nogil:
+    # A short last tile keeps earlier rows in its last vector, and 0 times infinity is NaN.
+    cdef Py_ssize_t i, j
+    for i in range(count, padded(count)):
+        for j in range(1, n_dense):
+            x.data[j * x.step + i] = 0
+
+
+cdef void _gather(
+    const Entries* x, Py_ssize_t count, const double* coef, double* out
+) noexcept nogil:
+    cdef const int32_t* columns = x.columns
+    cdef const double* values = x.values
+    cdef Py_ssize_t i, t, stop
+    cdef double even, odd
+    for i in range(count):
+        t, stop = x.starts[i], x.stops[i]
+        even, odd = out[i], 0
+        while t + 1 < stop:
+            even += values[t] * coef[columns[t]]
+            odd += values[t + 1] * coef[columns[t + 1]]
+            t += 2
+        if t < stop:
+            even += values[t] * coef[columns[t]]
+        out[i] = even + odd
+
+
+cdef inline void _scatter(
+    const Entries* x, Py_ssize_t count, const double* r, double* out, bint squared
+) noexcept nogil:
+    cdef const int32_t* columns = x.columns
+    cdef const double* values = x.values
+    cdef Py_ssize_t i, t
+    cdef double residual
+    for i in range(count):
+        residual = r[i]
+        for t in range(x.starts[i], x.stops[i]):
+            out[columns[t]] += residual * (values[t] * values[t] if squared else values[t])
+
+
+cdef void _gather_many(
+    const Entries* x, Py_ssize_t count, const double* coef, Py_ssize_t k, double* rows, Panel out
+) noexcept nogil:
+    cdef Py_ssize_t i, t, c, lanes, step = padded(k)
+    cdef vec total
+    for i in range(count):
+        c = 0
+        while c < k:
+            lanes, total = min(LANES, k - c), splat(0)
+            for t in range(x.starts[i], x.stops[i]):
+                total = total + x.values[t] * load_first(coef + x.columns[t] * k + c, lanes)
+            store(rows + i * step + c, total)
+            c += LANES
+    for c in range(k):
+        for i in range(count):
+            out.data[c * out.step + i] += rows[i * step + c]
+
+
+cdef void _scatter_many(
+    const Entries* x, Py_ssize_t count, Panel r, Py_ssize_t k, double* rows, double* out,
+    bint squared,
+) noexcept nogil:
+    cdef Py_ssize_t i, t, c, lanes, step = padded(k)
+    cdef double value
+    cdef double* target
+    cdef vec residual
+    for c in range(k):
+        for i in range(count):
+            rows[i * step + c] = r.data[c * r.step + i]
+    for i in range(count):
+        c = 0
+        while c < k:
+            lanes, residual = min(LANES, k - c), load(rows + i * step + c)
+            for t in range(x.starts[i], x.stops[i]):
+                value = x.values[t] * x.values[t] if squared else x.values[t]
+                target = out + x.columns[t] * k + c
+                store_first(target, load_first(target, lanes) + value * residual, lanes)
+            c += LANES
+
+
+cdef void _add_entry_gram(
+    const Entries* x, Py_ssize_t count, const double* weights, Panel weighted, Py_ssize_t n_dense,
+    Panel out,
+) noexcept nogil:
+    """The Gram rows of the indexed columns: weighted histograms of dense columns and of pairs."""
+    cdef const int32_t* columns = x.columns
+    cdef const double* values = x.values
+    cdef Py_ssize_t i, j, a, b, start, vectors = (n_dense + LANES - 1) // LANES
+    cdef double scaled
+    cdef double* target
+    cdef vec dense
+    # Two loops, since a vector store beside single ones in the same cache line stalls both.
+    for i in range(count if n_dense > 1 else 0):
+        for j in range(vectors):
+            dense = load(weighted.data + i * weighted.step + j * LANES)
+            for a in range(x.starts[i], x.stops[i]):
+                target = out.data + columns[a] * out.step + j * LANES
+                store(target, load(target) + values[a] * dense)
+    for i in range(count):
+        start = x.starts[i]
+        for a in range(start, x.stops[i]):
+            target = out.data + columns[a] * out.step
+            scaled = weights[i] * values[a]
+            if n_dense == 1:
+                target[0] += scaled
+            target += n_dense
+            for b in range(start, a + 1):
+                target[columns[b]] += scaled * values[b]
+
+
+cdef inline double _dense_value(Tile tile, Py_ssize_t i, Py_ssize_t j) noexcept nogil:
+    return tile.dense.data[i * tile.dense.step + j if tile.by_rows else j * tile.dense.step + i]
+
+
+cdef Tile _plain_tile(Matrix matrix, Py_ssize_t start, Py_ssize_t stop):
+    if not 0 <= start <= stop <= matrix.n_rows:
+        raise IndexError(f"rows {start}..{stop} lie outside the matrix")
+    cdef Tile tile = Tile.__new__(Tile)
+    tile.prepare(matrix, 1, stop - start, False, 0, 0)
+    return tile
+
+
+def read_rows(Matrix matrix not None, Py_ssize_t start, Py_ssize_t stop):
+    """These rows as a dense float64 array."""
+    cdef Tile tile = _plain_tile(matrix, start, stop)
+    cdef Py_ssize_t i, j, t, width = matrix.n_columns, n_rows = stop - start
+    cdef cnp.ndarray result = zeros(n_rows * width)
+    cdef double* row = data_of(result)
+    with nogil:
+        while start < stop:
+            tile.read(start, stop)
+            for i in range(tile.count):
+                for j in range(tile.n_dense):
+                    row[j] = _dense_value(tile, i, j)
+                if tile.has_entries:
+                    for t in range(tile.entries.starts[i], tile.entries.stops[i]):
+                        row[tile.n_dense + tile.entries.columns[t]] += tile.entries.values[t]
+                row += width
+            start += tile.count
+    return result.reshape(n_rows, width)
+
+
+def first_non_finite(Matrix matrix not None):
+    """The row, column and value of the first NaN or infinity, or None."""
+    cdef Tile tile = _plain_tile(matrix, 0, matrix.n_rows)
+    cdef Py_ssize_t i, j, t, start = 0
+    while start < matrix.n_rows:
+        PyErr_CheckSignals()
+        tile.read(start, matrix.n_rows)
+        for i in range(tile.count):
+            for j in range(tile.n_dense):
+                if not isfinite(_dense_value(tile, i, j)):
+                    return start + i, j, _dense_value(tile, i, j)
+            if tile.has_entries:
+                for t in range(tile.entries.starts[i], tile.entries.stops[i]):
+                    if not isfinite(tile.entries.values[t]):
+                        j = tile.n_dense + tile.entries.columns[t]
+                        return start + i, j, tile.entries.values[t]
+        start += tile.count
+    return None
+
+
+def widen_ranges(Matrix matrix not None, groups, ranges, Py_ssize_t start, Py_ssize_t stop):
+    """Update each group's least value, greatest value and count of stored values, by column.
+
+    `groups` has a number for each of these rows; `ranges` is (3, groups, columns).
+    """
+    cdef Tile tile = _plain_tile(matrix, start, stop)
+    cdef Py_ssize_t i, j, t, width = matrix.n_columns, size = ranges.shape[1] * width
+    if len(groups) != stop - start:
+        raise ValueError("expected a group for each row")
+    cdef const Py_ssize_t* group = indices_below(groups, ranges.shape[1])
+    cdef double* out = writable_doubles(ranges, 3 * size)
+    cdef double* row
+    with nogil:
+        while start < stop:
+            tile.read(start, stop)
+            for i in range(tile.count):
+                row = out + group[i] * width
+                for j in range(tile.n_dense):
+                    _widen(row + j, size, _dense_value(tile, i, j))
+                if tile.has_entries:
+                    row += tile.n_dense
+                    for t in range(tile.entries.starts[i], tile.entries.stops[i]):
+                        _widen(row + tile.entries.columns[t], size, tile.entries.values[t])
+            start, group = start + tile.count, group + tile.count
+
+
+cdef inline void _widen(double* cell, Py_ssize_t step, double value) noexcept nogil:
+    cell[0] = min(cell[0], value)
+    cell[step] = max(cell[step], value)
+    cell[2 * step] += 1

@@ -1,0 +1,209 @@
+"""What each column of X is to a model. It is fixed at fit and applied to every later X."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from numbers import Integral
+from typing import Any
+
+import numpy as np
+
+from fastglm.core.errors import InputError, ParameterError, listing, shown
+from fastglm.core.types import ColumnKey, Floats, Indices
+from fastglm.design._matrix import Matrix
+from fastglm.design._tile import first_non_finite
+from fastglm.design.factors import Factor, Lookup, learn_factor
+from fastglm.design.tables import Table
+
+Positions = Sequence[int]
+
+
+def find_column(table: Table, key: Any, parameter: str) -> int:
+    """The position of a column named in a parameter: by label in a frame, else by number."""
+    if not isinstance(key, str | Integral) or isinstance(key, bool):
+        raise ParameterError(
+            f"{parameter} takes names or numbers of columns of X, not {type(key).__name__}. "
+            "Arrays of weights and offsets go to fit."
+        )
+    if table.keys is not None and key in table.keys:
+        return table.keys.index(key)
+    if not isinstance(key, str) and -table.n_columns <= int(key) < table.n_columns:
+        return int(key) % table.n_columns
+    known = f"numbered 0 to {table.n_columns - 1}" if table.keys is None else listing(table.keys)
+    raise InputError(f"{parameter} names the column {shown(key)}, but those of X are {known}.")
+
+
+@dataclass(slots=True)
+class Schema:
+    """Positions count the columns of the training X.
+
+    The matrix's columns are the ones, the numeric columns, and then every level of each factor.
+    """
+
+    n_inputs: int
+    keys: list[ColumnKey] | None
+    numeric: Positions
+    factors: list[Factor]
+    # Columns that serve as "offset", "exposure" or "weights", and so are not features.
+    roles: dict[str, int]
+    # The relative rounding error of the coarsest numeric column.
+    rounding: float = 0.0
+
+    def label(self, position: int) -> str:
+        return shown(position if self.keys is None else self.keys[position])
+
+    @property
+    def n_columns(self) -> int:
+        return 1 + len(self.numeric) + sum(len(factor.levels) for factor in self.factors)
+
+    def level_columns(self) -> list[range]:
+        """The matrix columns of each factor."""
+        spans, first = [], 1 + len(self.numeric)
+        for factor in self.factors:
+            spans.append(range(first, first + len(factor.levels)))
+            first += len(factor.levels)
+        return spans
+
+    def columns(self, intercept: bool, drop_base: bool) -> Indices:
+        """The matrix columns that a fit uses, in the order of the user's columns."""
+        if not self.factors:
+            return np.arange(0 if intercept else 1, 1 + len(self.numeric))
+        parts = {position: range(j, j + 1) for j, position in enumerate(self.numeric, start=1)}
+        for number, span in enumerate(self.level_columns()):
+            # Without an intercept the first factor takes its place, as in R.
+            dropped = drop_base and (intercept or number > 0)
+            parts[self.factors[number].position] = span[dropped:]
+        spans = [range(intercept), *(parts[position] for position in sorted(parts))]
+        return np.concatenate([np.arange(span.start, span.stop) for span in spans])
+
+    def names(self, columns: Indices) -> list[str]:
+        """The names of matrix columns other than the ones."""
+        if not len(columns):
+            return []
+
+        def name(position: int) -> str:
+            return f"x{position}" if self.keys is None else str(self.keys[position])
+
+        levels = [
+            f"{name(factor.position)}[{level}]"
+            for factor in self.factors
+            for level in factor.levels
+        ]
+        count = len(self.numeric)
+        return [
+            name(self.numeric[j - 1]) if j <= count else levels[j - 1 - count]
+            for j in columns.tolist()
+        ]
+
+    def locate(self, table: Table, model: str, roles: Iterable[str] = ()) -> dict[int, int] | None:
+        """Where a new table keeps the features and these roles; None if they have not moved."""
+        if self.keys is None or table.keys is None:
+            if table.n_columns != self.n_inputs:
+                raise InputError(
+                    f"X has {table.n_columns} features, but {model} is expecting "
+                    f"{self.n_inputs} features as input."
+                )
+            return None
+        if table.keys == self.keys:
+            return None
+        found = {key: position for position, key in enumerate(table.keys)}
+        needed = [*self.numeric, *(factor.position for factor in self.factors)]
+        needed += [self.roles[role] for role in roles if role in self.roles]
+        if missing := [self.keys[at] for at in needed if self.keys[at] not in found]:
+            raise InputError(
+                f"X lacks the column {listing(missing)}, which {model} was fitted with. "
+                f"It has {listing(table.keys)}."
+            )
+        return {position: found[self.keys[position]] for position in needed}
+
+    def matrix(
+        self, table: Table, moved: dict[int, int] | None, average: bool, weights: Floats | None
+    ) -> Matrix:
+        """A new table's matrix. With `average`, each factor gets a last column for new levels."""
+        block = table.block(self.numeric if moved is None else [moved[at] for at in self.numeric])
+        if not self.factors:
+            return _assemble(table.n_rows, block, [], 0, for_fit=False)
+        lookups, first = [], 0
+        n_levels = self.n_columns - 1 - len(self.numeric)
+        for number, factor in enumerate(self.factors):
+            coded = table.coded(factor.position if moved is None else moved[factor.position])
+            unseen = n_levels + number if average else None
+            lookups.append(factor.match(coded, self.label(factor.position), first, unseen, weights))
+            first += len(factor.levels)
+        n_indexed = n_levels + average * len(self.factors)
+        return _assemble(table.n_rows, block, lookups, n_indexed, for_fit=False)
+
+    def mean_effects(self, coef: Floats) -> Floats:
+        """Each factor's coefficients, averaged over the training rows."""
+        spans = zip(self.factors, self.level_columns(), strict=True)
+        return np.array([factor.shares @ coef[span.start : span.stop] for factor, span in spans])
+
+    def check_finite(self, matrix: Matrix) -> None:
+        """Name the first NaN or infinity. The kernels notice one for free; this finds it."""
+        found = first_non_finite(matrix)
+        if found is not None:
+            row, column, value = found
+            raise InputError(
+                f"X contains {'NaN' if np.isnan(value) else 'infinity'} in column "
+                f"{self.label(self.numeric[column - 1])}, row "
+                f"{row if matrix.rows is None else matrix.rows[row]}. "
+                "Drop that row or fill in the value."
+            )
+
+
+def learn_schema(
+    table: Table, roles: dict[str, int], categorical: Any, weights: Floats | None
+) -> tuple[Schema, Matrix]:
+    """Decide what each training column is, and build the matrix."""
+    numeric: Positions = range(table.n_columns)
+    factors: list[Factor] = []
+    lookups: list[Lookup] = []
+    keys = None if table.keys is None else list(table.keys)
+    schema = Schema(table.n_columns, keys, numeric, factors, roles)
+    n_levels = 0
+    if keys is not None or roles or categorical is not None:
+        listed = _listed_factors(table, categorical, roles)
+        numeric = schema.numeric = []
+        for position in sorted(set(range(table.n_columns)) - set(roles.values())):
+            kind = "category" if position in listed else table.kind(position)
+            if kind == "number":
+                numeric.append(position)
+                continue
+            name = schema.label(position)
+            if kind == "date":
+                raise InputError(
+                    f"Column {name} of X holds dates or durations. Convert it to numbers, such "
+                    f"as days since a start, drop it, or pass categorical=[{name}]."
+                )
+            factor, lookup = learn_factor(
+                table.coded(position), position, name, n_levels, weights, kind == "text"
+            )
+            factors.append(factor)
+            lookups.append(lookup)
+            n_levels += len(factor.levels)
+    block = table.block(numeric)
+    coarse = any(part.dtype.char == "f" for part in (block if type(block) is list else [block]))
+    schema.rounding = 2.0**-24 if coarse else 2.0**-53
+    return schema, _assemble(table.n_rows, block, lookups, n_levels, for_fit=True)
+
+
+def _listed_factors(table: Table, categorical: Any, roles: dict[str, int]) -> set[int]:
+    if categorical is None:
+        return set()
+    several = isinstance(categorical, Iterable) and not isinstance(categorical, str)
+    keys = categorical if several else [categorical]
+    listed = {find_column(table, key, "categorical") for key in keys}
+    for role, position in roles.items():
+        if position in listed:
+            raise ParameterError(f"The {role} column cannot also be listed in categorical.")
+    return listed
+
+
+def _assemble(
+    n_rows: int, block: Any, lookups: list[Lookup], n_indexed: int, for_fit: bool
+) -> Matrix:
+    if type(block) is np.ndarray or type(block) is list:
+        return Matrix(n_rows, block, lookups, None, n_indexed)
+    from fastglm.design.sparse import canonical_matrix, compressed_matrix
+
+    # Squares of a row's values need each column once; products with it do not.
+    return canonical_matrix(block) if for_fit else compressed_matrix(block)

@@ -1,0 +1,293 @@
+"""Each family's loss, gradient and curvature in the linear predictor, over a tile of rows."""
+
+cimport cython
+cimport numpy as cnp
+from libc.math cimport lgamma, log as scalar_log
+
+from fastglm.core._arrays cimport doubles, doubles_or_null, writable_doubles
+from fastglm.core._vector cimport (
+    LANES, at_least, exp, exp_and_expm1, if_less, if_positive, lane_sum, load, log, log1p,
+    magnitude, padded, splat, store, vec,
+)
+from fastglm.families._links cimport CLOGLOG, IDENTITY, LOG, LOGIT, PROBIT, Link, Mean, inverse_link
+
+import numpy as np
+
+cnp.import_array()
+
+LINKS = ("identity", "log", "logit", "probit", "cloglog", "inverse", "sqrt")
+
+
+cdef inline vec _put(
+    const Rows* rows, Py_ssize_t row, Py_ssize_t at, vec loss, vec gradient, vec curvature
+) noexcept nogil:
+    cdef vec weight = load(rows.weights + row)
+    store(rows.gradient + at, weight * gradient)
+    store(rows.curvature + at, weight * curvature)
+    return weight * loss
+
+
+cdef inline double _gaussian_with(const Rows* rows, Link link) noexcept nogil:
+    # loss = (mu - y)^2 / 2, for each target
+    cdef vec error, total = splat(0)
+    cdef Py_ssize_t c, i, at
+    cdef Mean m
+    for c in range(rows.predictors):
+        for i in range(rows.count // LANES):
+            at = c * rows.step + i * LANES
+            m = inverse_link(link, load(rows.eta + at))
+            error = m.mean.value - load(rows.y + at)
+            total = total + _put(
+                rows, i * LANES, at, 0.5 * error * error, error * m.slope, m.slope * m.slope
+            )
+    return lane_sum(total)
+
+
+cdef double _gaussian(const Rows* rows, const Parameters* parameters) noexcept nogil:
+    if parameters.link == IDENTITY:
+        return _gaussian_with(rows, IDENTITY)
+    return _gaussian_with(rows, parameters.link)
+
+
+cdef inline vec _x_log_x(vec x) noexcept nogil:
+    return if_positive(x, x * log(x), splat(0))
+
+
+cdef inline double _binomial_with(const Rows* rows, Link link, bint observed) noexcept nogil:
+    # loss = y log(y / mu) + (1 - y) log((1 - y) / (1 - mu))
+    cdef vec y, no, curvature, total = splat(0), fractions = splat(0)
+    cdef Py_ssize_t i, at
+    cdef Mean m
+    for i in range(rows.count // LANES):
+        at = i * LANES
+        m = inverse_link(link, load(rows.eta + at))
+        y = load(rows.y + at)
+        no = 1. - y
+        fractions = fractions + y * no
+        curvature = y * m.mean.bend + no * m.rest.bend if observed else -m.mean.slope * m.rest.slope
+        total = total - _put(
+            rows, at, at, y * m.mean.log + no * m.rest.log,
+            -(y * m.mean.slope + no * m.rest.slope), curvature,
+        )
+    if lane_sum(fractions) > 0:
+        for i in range(rows.count // LANES):
+            y = load(rows.y + i * LANES)
+            total = total + load(rows.weights + i * LANES) * (_x_log_x(y) + _x_log_x(1. - y))
+    return lane_sum(total)
+
+
+cdef double _binomial(const Rows* rows, const Parameters* parameters) noexcept nogil:
+    if parameters.link == LOGIT:
+        return _binomial_with(rows, LOGIT, True)
+    return _binomial_with(rows, parameters.link, parameters.observed)
+
+
+cdef inline vec _box_cox(vec z, double power, vec* raised) noexcept nogil:
+    """(e^(power z) - 1) / power, which is z at power 0; `raised` gets e^(power z)."""
+    cdef vec minus_one
+    if power == 0:
+        raised[0] = splat(1)
+        return z
+    raised[0] = exp_and_expm1(power * z, &minus_one)
+    return minus_one * (1 / power)
+
+
+cdef inline double _tweedie_with(
+    const Rows* rows, Link link, double power, bint observed
+) noexcept nogil:
+    # Variance mu^p. With z = log(mu / y) and B(a) = (e^(a z) - 1) / a, nothing large cancels in
+    # loss = y^(2 - p) (B(2 - p) - B(1 - p)),  or mu^(2 - p) / (2 - p) at y = 0.
+    cdef double high = 2 - power, low = 1 - power
+    cdef vec y, base, log_base, z, scale, upper, lower, loss, curvature, total = splat(0)
+    cdef Py_ssize_t i, at
+    cdef Mean m
+    for i in range(rows.count // LANES):
+        at = i * LANES
+        m = inverse_link(link, load(rows.eta + at))
+        y = load(rows.y + at)
+        base = if_positive(y, y, splat(1))
+        log_base = log(base)
+        z = m.mean.log - log_base
+        scale = base if high == 1 else splat(1) if high == 0 else exp(high * log_base)
+        loss = scale * (_box_cox(z, high, &upper) - _box_cox(z, low, &lower))
+        upper = scale * upper  # mu^(2 - p)
+        lower = if_positive(y, scale * lower, splat(0))  # y mu^(1 - p)
+        if high > 0:
+            loss = if_positive(y, loss, upper * (1 / high))
+        curvature = high * upper - low * lower if observed else upper * m.mean.slope * m.mean.slope
+        total = total + _put(rows, at, at, loss, (upper - lower) * m.mean.slope, curvature)
+    return lane_sum(total)
+
+
+cdef double _tweedie(const Rows* rows, const Parameters* parameters) noexcept nogil:
+    if parameters.link != LOG:
+        return _tweedie_with(rows, parameters.link, parameters.shape, False)
+    if parameters.shape == 1:
+        return _tweedie_with(rows, LOG, 1, True)
+    return _tweedie_with(rows, LOG, parameters.shape, parameters.observed)
+
+
+cdef double _negative_binomial(const Rows* rows, const Parameters* parameters) noexcept nogil:
+    # Variance mu + d mu^2. With t = (mu - y) / (1 + d y),
+    # loss = y log(1 - t / mu) + log(1 + d t) / d
+    cdef double d = parameters.shape
+    cdef vec y, mu, t, shrink, loss, curvature, total = splat(0)
+    cdef Py_ssize_t i, at
+    cdef Mean m
+    for i in range(rows.count // LANES):
+        at = i * LANES
+        m = inverse_link(parameters.link, load(rows.eta + at))
+        y, mu = load(rows.y + at), m.mean.value
+        t = (mu - y) / (1. + d * y)
+        shrink = splat(1) / (1. + d * mu)
+        loss = if_positive(y, y * log1p(-t / mu), splat(0)) + log1p(d * t) * (1 / d)
+        # The next term is NaN where the link gives no valid mean.
+        loss = loss + 0. * m.mean.log
+        curvature = mu * shrink * (
+            (1. + d * y) * shrink if parameters.observed else m.mean.slope * m.mean.slope
+        )
+        total = total + _put(rows, at, at, loss, (mu - y) * shrink * m.mean.slope, curvature)
+    return lane_sum(total)
+
+
+cdef inline vec _exponentiate(
+    const Rows* rows, Py_ssize_t row, double* out, vec* top
+) noexcept nogil:
+    """out[c] = exp(eta[c] - top). Returns their sum less the 1 of the top class."""
+    cdef Py_ssize_t c
+    cdef vec gap, term, others = splat(0), tops = splat(-1)
+    top[0] = load(rows.eta + row)
+    for c in range(1, rows.predictors):
+        top[0] = at_least(top[0], load(rows.eta + c * rows.step + row))
+    for c in range(rows.predictors):
+        gap = load(rows.eta + c * rows.step + row) - top[0]
+        term = exp(gap)
+        store(out + c * rows.step + row, term)
+        others = others + if_less(gap, splat(0), term, term - 1.)
+        tops = tops + if_less(gap, splat(0), splat(0), splat(1))
+    return others + tops
+
+
+cdef double _softmax(const Rows* rows, const Parameters* parameters) noexcept nogil:
+    # p[c] = e^eta[c] / sum of e^eta;  loss = -sum of y[c] log p[c]
+    cdef vec top, others, share, weight, gap, y, p, rest, loss, total = splat(0)
+    cdef Py_ssize_t i, c, row, at
+    for i in range(rows.count // LANES):
+        row = i * LANES
+        others = _exponentiate(rows, row, rows.coupling, &top)
+        share, weight, loss = splat(1) / (1. + others), load(rows.weights + row), log1p(others)
+        for c in range(rows.predictors):
+            at = c * rows.step + row
+            if parameters.labels:
+                y = magnitude(load(rows.y + row) - <double> c)
+                y = if_less(y, splat(0.5), splat(1), splat(0))
+            else:
+                y = load(rows.y + at)
+            gap = top - load(rows.eta + at)
+            p = load(rows.coupling + at) * share
+            rest = if_positive(gap, 1. - p, others * share)
+            loss = loss + y * gap
+            _put(rows, row, at, loss, (1. - y) * p - y * rest, p * rest)
+            store(rows.coupling + at, weight * p)
+        total = total + weight * loss
+    return lane_sum(total)
+
+
+@cython.final
+cdef class Likelihood:
+    """A distribution and a link, ready for the compiled passes.
+
+    Curvature is the observed one where that cannot be negative, else Fisher's expected one.
+    """
+
+    def __cinit__(
+        self, str distribution, str link="identity", double shape=0, Py_ssize_t predictors=1,
+        bint labels=False,
+    ):
+        cdef Link code = <Link> <int> LINKS.index(link)
+        cdef bint observed = False, canonical = False
+        if distribution == "gaussian":
+            self.loss, canonical = _gaussian, code == IDENTITY
+        elif distribution == "softmax":
+            self.loss, canonical, self.coupled = _softmax, True, True
+        elif distribution == "binomial":
+            self.loss, observed = _binomial, code in (LOGIT, PROBIT, CLOGLOG)
+        elif distribution == "tweedie":
+            self.loss, observed = _tweedie, code == LOG and shape <= 2
+            canonical = shape == 2 and link == "inverse"
+        elif distribution == "negative_binomial":
+            self.loss, observed = _negative_binomial, code == LOG
+        else:
+            raise ValueError(f"unknown distribution {distribution!r}")
+        if predictors < 1 or (predictors > 1 and distribution not in ("gaussian", "softmax")):
+            raise ValueError(f"{distribution} cannot have {predictors} predictors")
+        self.parameters.link, self.parameters.shape = code, shape
+        self.parameters.observed, self.parameters.labels = observed, labels and self.coupled
+        self.predictors, self.y_width = predictors, 1 if self.parameters.labels else predictors
+        self.exact_curvature = observed or canonical
+        self.arguments = (distribution, link, shape, predictors, labels)
+
+    def __reduce__(self):
+        return Likelihood, self.arguments
+
+    def derivatives(self, eta, y, weights):
+        """The summed loss, and the gradient and curvature of each row, for (rows, k) arrays."""
+        cdef Py_ssize_t n = len(weights), k = self.predictors
+        if n == 0 or eta.size != n * k or y.size != n * self.y_width:
+            raise ValueError("eta, y and weights must describe the same rows")
+        # The family reads (k, rows), padded with copies of the last row that have no weight.
+        cdef Rows rows
+        rows.count, rows.step, rows.predictors = padded(n), padded(n), k
+        arrays = np.zeros((6, k, rows.step))
+        for into, values in zip(arrays, (eta, y)):
+            values = values.reshape(n, -1).T
+            into[:len(values), :n], into[:len(values), n:] = values, values[:, n - 1:]
+        arrays[2, 0, :n] = weights
+        cdef Py_ssize_t size = k * rows.step
+        rows.eta = writable_doubles(arrays, 6 * size)
+        rows.y, rows.weights = rows.eta + size, rows.eta + 2 * size
+        rows.gradient, rows.curvature = rows.eta + 3 * size, rows.eta + 4 * size
+        rows.coupling = rows.eta + 5 * size
+        return self.loss(&rows, &self.parameters), arrays[3, :, :n].T, arrays[4, :, :n].T
+
+    cdef void to_means(self, const Rows* rows, double* complement) noexcept nogil:
+        """Replace eta by the mean, and give 1 - mean of a lone predictor if asked."""
+        cdef Py_ssize_t i, c, at
+        cdef vec top, share
+        cdef Mean m
+        for i in range(rows.count // LANES):
+            if self.coupled:
+                share = splat(1) / (1. + _exponentiate(rows, i * LANES, rows.eta, &top))
+            for c in range(rows.predictors):
+                at = c * rows.step + i * LANES
+                if self.coupled:
+                    store(rows.eta + at, share * load(rows.eta + at))
+                    continue
+                m = inverse_link(self.parameters.link, load(rows.eta + at))
+                store(rows.eta + at, m.mean.value)
+                if complement:
+                    store(complement + at, m.rest.value)
+
+
+cdef inline double _saturated_poisson(double y) noexcept nogil:
+    if y > 1e4:  # Stirling's series, where the three terms would cancel
+        return -0.5 * scalar_log(6.283185307179586 * y) - 1 / (12 * y)
+    return (y * scalar_log(y) if y > 0 else 0) - y - lgamma(y + 1)
+
+
+cdef double[256] SATURATED_COUNTS
+for _count in range(256):
+    SATURATED_COUNTS[_count] = _saturated_poisson(_count)
+
+
+def saturated_poisson(counts, weights=None):
+    """The weighted sum of y log y - y - log y!: the log-likelihood of a perfect Poisson fit."""
+    cdef Py_ssize_t i, whole, size = counts.size
+    cdef const double* y = doubles(counts, size)
+    cdef const double* w = doubles_or_null(weights, size)
+    cdef double term, total = 0
+    for i in range(size):
+        whole = <Py_ssize_t> y[i] if 0 <= y[i] < 256 else 0
+        term = SATURATED_COUNTS[whole] if whole == y[i] else _saturated_poisson(y[i])
+        total += term * w[i] if w else term
+    return total

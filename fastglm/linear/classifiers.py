@@ -1,0 +1,225 @@
+"""Logistic and softmax regression."""
+
+import math
+from dataclasses import KW_ONLY, dataclass
+from typing import Any, ClassVar, Literal
+
+import numpy as np
+
+from fastglm.core.checks import (
+    as_floats,
+    as_target,
+    finite_range,
+    is_number,
+    present_rows,
+    refuse_first,
+)
+from fastglm.core.errors import InputError, ParameterError, listing, shown
+from fastglm.core.labels import ClassWeight, encode_labels, weight_of_classes
+from fastglm.core.types import Array, Floats, Indices
+from fastglm.families.distributions import BINOMIAL, Multinomial
+from fastglm.linear._passes import BOTH_SIDES, MEAN, PREDICTOR
+from fastglm.linear.fitting import Fit
+from fastglm.linear.model import LinearModel, Response
+from fastglm.linear.predictor import Predictor
+
+
+@dataclass(eq=False, repr=False)
+class Classifier(LinearModel):
+    _estimator_type: ClassVar[Literal["classifier"]] = "classifier"
+
+    _: KW_ONLY
+    class_weight: ClassWeight = None
+
+    def _read_labels(
+        self, y: Array, weights: Floats | None, weigh_classes: bool = True
+    ) -> Response:
+        """The softmax response to a vector of labels."""
+        rows = present_rows(weights)
+        classes, codes = encode_labels(y if rows is None else y[rows], rows)
+        _require_two(classes)
+        if weigh_classes and self.class_weight is not None:
+            places = codes.astype(np.intp)
+            weights = np.ones(len(y)) if weights is None else weights.copy()
+            present = slice(None) if rows is None else rows
+            totals = np.bincount(places, weights[present]).astype(np.float64)
+            factors = weight_of_classes(self.class_weight, classes, totals)
+            weights[present] *= factors[places]
+            if not factors.all():
+                _require_two(classes[factors > 0])
+                return self._read_labels(y, weights, weigh_classes=False)
+        distribution = Multinomial(len(classes))
+        return Response(codes, rows, weights, distribution, "logit", {"classes_": classes})
+
+    def _describe(self, fit: Fit, predictor: Predictor, results: dict[str, Any]) -> None:
+        problem, cross_entropy = fit.problem, fit.deviance
+        entropy = 0.0
+        if problem.y.ndim > 1:
+            logs = np.log(np.where(problem.y > 0, problem.y, 1))
+            entropy = -problem.data.total_weight * problem.data.average(problem.y * logs).sum()
+        results["deviance_"] = max(cross_entropy - 2 * float(entropy), 0.0)
+        results["log_likelihood_"] = -cross_entropy / 2
+
+    def _choose(self, eta: Floats) -> Array:
+        """The predicted place among the classes, from the linear predictors."""
+        return eta.argmax(axis=1)
+
+    def decision_function(self, X: Any, offset: Any = None) -> Floats:
+        """The log odds of the second class if there are two, else a score for each class."""
+        eta = self._predict(X, offset, PREDICTOR)
+        return eta[:, 1] - eta[:, 0] if eta.shape[1:] == (2,) else eta
+
+    def predict_proba(self, X: Any, offset: Any = None) -> Floats:
+        """The probability of each class, in the order of `classes_`."""
+        return self._predict(X, offset, MEAN if self._fitted().likelihood.coupled else BOTH_SIDES)
+
+    def predict_log_proba(self, X: Any, offset: Any = None) -> Floats:
+        """The log of `predict_proba`, finite even where that rounds to zero."""
+        from scipy.special import log_expit, log_softmax
+
+        eta = self._predict(X, offset, PREDICTOR)
+        return log_expit(np.outer(eta, [-1, 1])) if eta.ndim == 1 else log_softmax(eta, axis=1)
+
+    def predict(self, X: Any, offset: Any = None) -> Array:
+        """The class of each row."""
+        places = self._choose(self._predict(X, offset, PREDICTOR))
+        return self.__dict__["classes_"].take(places)
+
+    def score(self, X: Any, y: Any, sample_weight: Any = None, offset: Any = None) -> float:
+        """The weighted share of rows whose class is predicted."""
+        eta, _, weights, rows, n_rows = self._rows_to_score(X, sample_weight, offset)
+        y = as_target(y, n_rows, matrix_allowed=eta.ndim > 1)
+        y, places = y if rows is None else y[rows], self._choose(eta)
+        if y.shape == eta.shape and y.ndim > 1:
+            counts = _as_counts(y, rows) * (1.0 if weights is None else weights[:, None])
+            return float(counts[np.arange(len(y)), places].sum() / counts.sum())
+        labels, codes = encode_labels(as_target(y, len(y), matrix_allowed=False), rows)
+        classes = self.__dict__["classes_"].tolist()
+        if isinstance(labels[0], str) != isinstance(classes[0], str):
+            raise InputError(f"y has {listing(labels)}, but the classes are {listing(classes)}.")
+        place_of = {label: place for place, label in enumerate(classes)}
+        true_places = np.array([place_of.get(label, -1) for label in labels.tolist()])
+        return float(np.average(true_places[codes.astype(np.intp)] == places, weights=weights))
+
+
+def _require_two(classes: Array) -> None:
+    if len(classes) < 2:
+        found = f"only one class, {shown(classes[0])}" if len(classes) else "no class"
+        raise InputError(f"The rows with weight have {found}. A classifier needs two or more.")
+
+
+def _as_counts(y: Array, rows: Indices | None) -> Floats:
+    counts = as_floats(y, "y")
+    if finite_range(counts, "y", rows)[0] < 0:
+        refuse_first(counts < 0, counts, "y", "Counts and probabilities cannot be negative.", rows)
+    return counts
+
+
+@dataclass(eq=False, repr=False)
+class LogisticRegression(Classifier):
+    """P(second class) = 1 / (1 + exp(-intercept - X @ coef)); softmax for more than two classes.
+
+    Parameters
+    ----------
+    threshold : float or "prior"
+        Predict the second class where its probability exceeds this. "prior" is that class's
+        weighted share of the training rows; with more classes it picks the greatest ratio of
+        probability to share.
+    class_weight : None, "balanced" or a mapping from class to weight
+    """
+
+    _: KW_ONLY
+    threshold: float | Literal["prior"] = 0.5
+
+    def _read_response(self, y: Any, n_rows: int, weights: Floats | None) -> Response:
+        y, rows, weights, softmax, link, results = self._read_labels(
+            as_target(y, n_rows, matrix_allowed=False), weights
+        )
+        n_classes = len(results["classes_"])
+        self._check_threshold(n_classes)
+        return Response(y, rows, weights, BINOMIAL if n_classes == 2 else softmax, link, results)
+
+    def _describe(self, fit: Fit, predictor: Predictor, results: dict[str, Any]) -> None:
+        super()._describe(fit, predictor, results)
+        shares = fit.problem.mean_y()
+        results["class_prior_"] = (
+            shares if len(shares) > 1 else np.array([1 - shares[0], shares[0]])
+        )
+
+    def _check_threshold(self, n_classes: int) -> None:
+        threshold = self.threshold
+        if not (threshold == "prior" if type(threshold) is str else is_number(threshold, 0)):
+            raise ParameterError(f"threshold must be 'prior' or a probability, not {threshold!r}.")
+        if threshold not in ("prior", 0.5) and (n_classes > 2 or not 0 < float(threshold) < 1):
+            raise ParameterError(
+                f"threshold={threshold!r} must lie between 0 and 1, and needs two classes; "
+                f"y has {n_classes}."
+            )
+
+    def _choose(self, eta: Floats) -> Array:
+        prior = self.__dict__["class_prior_"]
+        if self.threshold == 0.5:
+            return eta > 0 if eta.ndim == 1 else eta.argmax(axis=1)
+        self._check_threshold(len(prior))
+        if eta.ndim > 1:
+            return (eta - np.log(prior)).argmax(axis=1)
+        threshold = prior[1] if self.threshold == "prior" else self.threshold
+        return eta > math.log(threshold / (1 - threshold))
+
+
+@dataclass(eq=False, repr=False)
+class SoftmaxRegression(Classifier):
+    """P(class c) is proportional to exp(intercept[c] + X @ coef[c]), fitted by cross-entropy.
+
+    y holds labels, or a row of probabilities or counts for each row of X.
+
+    Parameters
+    ----------
+    reference : a class, optional
+        Express the same fit against this class, whose row of `coef_` is then zero. By default
+        the rows sum to zero.
+    class_weight : None, "balanced" or a mapping from class to weight
+    """
+
+    _: KW_ONLY
+    reference: Any = None
+
+    def _read_response(self, y: Any, n_rows: int, weights: Floats | None) -> Response:
+        names = getattr(y, "column_names", getattr(y, "columns", None))
+        y = as_target(y, n_rows, matrix_allowed=True)
+        if y.ndim == 1 or y.shape[1] == 1:
+            response = self._read_labels(as_target(y, n_rows, matrix_allowed=False), weights)
+        else:
+            classes = np.arange(y.shape[1]) if names is None else np.array(list(names))
+            response = self._read_counts(y, classes, weights)
+        classes = response.results["classes_"]
+        if self.reference is not None and self.reference not in classes.tolist():
+            raise ParameterError(
+                f"reference is {self.reference!r}, but the classes are {listing(classes)}."
+            )
+        return response
+
+    def _read_counts(self, y: Array, classes: Array, weights: Floats | None) -> Response:
+        """Each row becomes shares that sum to 1, and its total becomes weight."""
+        rows = present_rows(weights)
+        present = slice(None) if rows is None else rows
+        counts = np.zeros(y.shape)
+        counts[present] = _as_counts(y[present], rows)
+        if weights is not None:
+            counts *= weights[:, None]
+        if self.class_weight is not None and counts.any(axis=0).all():
+            counts *= weight_of_classes(self.class_weight, classes, counts.sum(axis=0))
+        if len(empty := classes[~counts.any(axis=0)]):
+            raise InputError(f"The class {listing(empty)} never occurs. Drop its column from y.")
+        weights = counts.sum(axis=1)
+        rows = present_rows(weights)
+        present = slice(None) if rows is None else rows
+        shares = counts[present] / weights[present, None]
+        distribution = Multinomial(len(classes))
+        return Response(shares, rows, weights, distribution, "logit", {"classes_": classes})
+
+    def _describe(self, fit: Fit, predictor: Predictor, results: dict[str, Any]) -> None:
+        super()._describe(fit, predictor, results)
+        if self.reference is not None:
+            place = results["classes_"].tolist().index(self.reference)
+            predictor.coef -= predictor.coef[:, [place]]

@@ -1,0 +1,135 @@
+"""The rows of a problem, and passes over them on the thread pool."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from fastglm.backends.threads import MIN_SHARED_COST, share_out
+from fastglm.core._scan import summarize
+from fastglm.core.types import Floats, Indices
+from fastglm.design._matrix import Matrix
+from fastglm.families._likelihoods import Likelihood
+from fastglm.linear._passes import BOTH_SIDES, DIAGONAL, FULL, Sums, predict_rows
+
+# Samples take runs of rows, so that data stored by columns are still read in whole cache lines.
+SAMPLE_RUN = 64
+SQUARED_ERROR = Likelihood("gaussian")
+
+
+def pass_cost(matrix: Matrix, k: int) -> float:
+    """Nanoseconds for one row's loss and gradient."""
+    return 2 + 2 * k + matrix.n_dense * (0.25 + 0.02 * k) + matrix.entries_per_row * (1 + 0.2 * k)
+
+
+def gram_cost(matrix: Matrix) -> float:
+    """Nanoseconds to add one row to X'WX."""
+    dense, entries = matrix.n_dense, matrix.entries_per_row
+    return 1 + 0.01 * dense * (dense + 16) + entries * (1 + 0.25 * entries + 0.05 * dense)
+
+
+@dataclass(slots=True)
+class Data:
+    """Rows that all have positive weight. `offset`, and `y` if it is a matrix, are (rows, k)."""
+
+    matrix: Matrix
+    y: Floats | None
+    weights: Floats | None
+    offset: Floats | None
+    total_weight: float
+
+    @classmethod
+    def of(
+        cls,
+        matrix: Matrix,
+        y: Floats | None = None,
+        weights: Floats | None = None,
+        offset: Floats | None = None,
+    ) -> "Data":
+        total = matrix.n_rows if weights is None else summarize(weights)[2]
+        return cls(matrix, y, weights, offset, total)
+
+    def take(self, rows: Indices) -> "Data":
+        y, weights, offset = (
+            None if values is None else values[rows]
+            for values in (self.y, self.weights, self.offset)
+        )
+        return Data.of(self.matrix.take(rows), y, weights, offset)
+
+    def sample(self, least_rows: int) -> "Data":
+        """A spread-out sample of at least this size, or these data if that saves little."""
+        n_rows = self.matrix.n_rows
+        if n_rows < 4 * 8192 or n_rows < 4 * least_rows:
+            return self
+        n_runs = max(least_rows, n_rows // 16, 8192) // SAMPLE_RUN
+        spacing = n_rows // n_runs
+        # Golden-ratio jitter keeps the runs out of step with any period in the rows.
+        runs = np.arange(n_runs)
+        jitter = (runs * 0.6180339887498949 % 1 * (spacing - SAMPLE_RUN)).astype(np.intp)
+        starts = runs * n_rows // n_runs + jitter
+        return self.take((starts[:, None] + np.arange(SAMPLE_RUN)).ravel())
+
+    def unlabelled(self) -> "Data":
+        """These rows with y and the offset at zero, under which squared error gives X'WX."""
+        return Data(self.matrix, None, self.weights, None, self.total_weight)
+
+    def shares(self) -> Floats:
+        """Each row's share of the total weight."""
+        weights = np.ones(self.matrix.n_rows) if self.weights is None else self.weights
+        return weights / self.total_weight
+
+    def average(self, values: Floats) -> Floats:
+        """The weighted mean of each column of a (rows, k) array."""
+        columns = values.reshape(len(values), -1).T
+        sums = [summarize(np.ascontiguousarray(column), self.weights)[2] for column in columns]
+        return np.array(sums) / self.total_weight
+
+    def predict(self, likelihood: Likelihood, coef: Floats, output: int) -> Floats:
+        return predict(self.matrix, likelihood, self.offset, coef, output)[0]
+
+    def moments(self, mode: int) -> Floats:
+        """X'WX over the total weight, laid out as `mode` lays out curvature."""
+        zeros = np.zeros(self.matrix.n_columns)
+        return self.unlabelled().sums(SQUARED_ERROR, zeros, mode).curvature
+
+    def sums(self, likelihood: Likelihood, coef: Floats, mode: int) -> Sums:
+        """The weighted mean loss, its gradient, and the curvature that `mode` asks for."""
+        matrix, scale, k = self.matrix, 1 / self.total_weight, likelihood.predictors
+        row_cost, size = pass_cost(matrix, k), len(coef)
+        if mode == FULL:
+            blocks = k * (k + 1) // 2 if likelihood.coupled else 1
+            row_cost, size = row_cost + blocks * gram_cost(matrix), blocks * matrix.n_columns**2
+        elif mode == DIAGONAL:
+            row_cost, size = 2 * row_cost, 3 * size
+
+        def new() -> Sums:
+            return Sums(matrix, likelihood, mode)
+
+        def add(sums: Sums, start: int, stop: int) -> None:
+            sums.add_rows(
+                matrix, likelihood, self.y, self.weights, scale, self.offset, coef, start, stop
+            )
+
+        if matrix.n_rows * row_cost < MIN_SHARED_COST:
+            add(total := new(), 0, matrix.n_rows)
+            return total
+        total, *others = share_out(matrix.n_rows, row_cost, new, add, state_cost=size)
+        for other in others:
+            total.merge(other)
+        return total
+
+
+def predict(
+    matrix: Matrix, likelihood: Likelihood, offset: Floats | None, coef: Floats, output: int
+) -> tuple[Floats, bool]:
+    """A value for each row, or a row of several, and whether all predictors were finite."""
+    n_rows, k = matrix.n_rows, likelihood.predictors
+    width = 2 if output == BOTH_SIDES else k
+    out = np.empty(n_rows if width == 1 else (n_rows, width))
+    if n_rows < 16 or n_rows * pass_cost(matrix, k) < MIN_SHARED_COST:
+        return out, predict_rows(matrix, likelihood, offset, coef, output, out, 0, n_rows)
+
+    def add(finite: list[bool], start: int, stop: int) -> None:
+        finite.append(predict_rows(matrix, likelihood, offset, coef, output, out, start, stop))
+
+    shares: list[list[bool]] = share_out(n_rows, pass_cost(matrix, k), list, add)
+    return out, all(map(all, shares))

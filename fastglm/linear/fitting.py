@@ -1,0 +1,214 @@
+"""From data to coefficients: the choice of ridge, aliased and separated columns, the dispersion."""
+
+import math
+from dataclasses import dataclass, field, replace
+
+import numpy as np
+
+from fastglm.core._scan import dot
+from fastglm.core.errors import InputError
+from fastglm.core.types import Floats, Indices
+from fastglm.design._tile import first_non_finite
+from fastglm.families.dispersion import DispersionEstimator
+from fastglm.families.distributions import GAUSSIAN, NegativeBinomial
+from fastglm.linear._passes import MEAN
+from fastglm.linear.aliasing import find_aliased
+from fastglm.linear.data import SQUARED_ERROR
+from fastglm.linear.least_squares import minimum_norm, solve_normal, solve_wide
+from fastglm.linear.objectives import HessianObjective, PenalisedLoss
+from fastglm.linear.problem import Problem
+from fastglm.linear.separation import (
+    NO_COLUMNS,
+    can_separate,
+    left_to_certain_rows,
+    separating_alone,
+)
+from fastglm.linear.strategy import MAX_MATRIX_SIZE, NearlySingular, Settings, solve
+from fastglm.optim.objective import Minimum, NotFinite
+
+# Below this many values, a failed attempt at maximum likelihood costs no more than a screen.
+MIN_SCREENED_SIZE = 50_000
+# Above this cost in evaluations, a penalised least-squares fit tries L-BFGS first.
+MAX_NORMAL_COST = 40
+MAX_DISPERSION_ROUNDS = 50
+
+
+@dataclass(slots=True)
+class Fit:
+    problem: Problem
+    minimum: Minimum
+    # The columns that have a coefficient, aliased ones among them.
+    columns: Indices
+    aliased: Indices | None
+    alpha: float = 0.0
+    separated: Indices = field(default_factory=lambda: NO_COLUMNS)
+
+    @property
+    def deviance(self) -> float:
+        ridge, x = self.problem.ridge, self.minimum.x
+        penalty = 0.0 if ridge is None else dot(ridge * x, x)
+        return max(2 * self.minimum.value - penalty, 0.0) * self.problem.data.total_weight
+
+
+def fit_coefficients(
+    problem: Problem,
+    all_levels: Indices,
+    alpha: float | None,
+    settings: Settings,
+    start: Floats | None,
+) -> Fit:
+    """Fit with this alpha, or with None choose one. A ridge uses `all_levels` as its columns."""
+    if alpha:
+        ridge = problem.uniform_ridge(alpha)
+        fit = _fit_ridge(replace(problem, columns=all_levels, ridge=ridge), settings, start)
+        fit.alpha = alpha
+    else:
+        fit = _fit_likelihood(problem, all_levels, alpha is None, settings, start)
+    distribution = problem.distribution
+    if type(distribution) is NegativeBinomial and distribution.dispersion is None:
+        _estimate_dispersion(fit, settings)
+    return fit
+
+
+def _fit_likelihood(
+    problem: Problem,
+    all_levels: Indices,
+    may_shrink: bool,
+    settings: Settings,
+    start: Floats | None,
+) -> Fit:
+    matrix = problem.data.matrix
+    may_shrink &= settings.solver != "normal"
+    too_wide = may_shrink and problem.is_too_wide
+    separable = can_separate(problem)
+    screened = too_wide or matrix.n_rows * matrix.n_columns >= MIN_SCREENED_SIZE
+    separated = separating_alone(problem) if separable and screened else NO_COLUMNS
+    if not (too_wide or (may_shrink and len(separated))):
+        fit = _maximise(problem, settings, start)
+        if separable and not len(separated):
+            separated = _separated_at_optimum(fit, settings)
+            if len(separated) and not screened and len(alone := separating_alone(problem)):
+                separated = alone
+        if not (may_shrink and len(separated)):
+            fit.separated = separated
+            return fit
+        settings.progress.values.clear()
+    alpha, ridge = problem.weak_ridge()
+    fit = _fit_ridge(replace(problem, columns=all_levels, ridge=ridge), settings, start)
+    fit.alpha, fit.separated = alpha, separated
+    return fit
+
+
+def _fit_ridge(problem: Problem, settings: Settings, start: Floats | None) -> Fit:
+    if _uses_normal_equation(problem, settings):
+        minimum, _ = solve_normal(problem, settings)
+    else:
+        minimum = _iterate(problem, settings, start)
+    return Fit(problem, minimum, problem.columns, NO_COLUMNS)
+
+
+def _uses_normal_equation(problem: Problem, settings: Settings) -> bool:
+    if not problem.is_least_squares or settings.solver == "lbfgs":
+        return False
+    # Newton's first step is the normal equation.
+    return settings.solver != "auto" or (
+        problem.data.matrix.n_columns <= MAX_MATRIX_SIZE
+        and (problem.ridge is None or normal_cost(problem) <= MAX_NORMAL_COST)
+    )
+
+
+def normal_cost(problem: Problem) -> float:
+    return HessianObjective(replace(problem, likelihood=SQUARED_ERROR)).curvature_cost
+
+
+def _maximise(problem: Problem, settings: Settings, start: Floats | None) -> Fit:
+    """Maximum likelihood, with aliased columns left out wherever X'X is affordable."""
+    columns, matrix = problem.columns, problem.data.matrix
+    if settings.solver == "normal" and len(columns) > matrix.n_rows:
+        return Fit(problem, solve_wide(problem, settings), columns, NO_COLUMNS)
+    if _uses_normal_equation(problem, settings):
+        minimum, aliased = solve_normal(problem, settings)
+        if settings.solver == "normal" and aliased.any():
+            minimum.x = minimum_norm(problem, minimum.x, aliased)
+        return Fit(problem, minimum, columns, columns[aliased])
+    if settings.solver == "lbfgs" or (
+        settings.solver == "auto" and matrix.n_columns > MAX_MATRIX_SIZE
+    ):
+        return Fit(problem, _iterate(problem, settings, start), columns, None)
+    try:
+        return Fit(problem, _iterate(problem, settings, start, True), columns, NO_COLUMNS)
+    except NearlySingular:
+        aliased = find_aliased(problem.data, columns, settings.rounding)
+    problem = replace(problem, columns=columns[~aliased])
+    return Fit(problem, _iterate(problem, settings, start), columns, columns[aliased])
+
+
+def _iterate(
+    problem: Problem, settings: Settings, start: Floats | None, check_rank: bool = False
+) -> Minimum:
+    if start is not None:
+        kept = np.zeros((problem.data.matrix.n_columns, problem.likelihood.predictors))
+        kept[problem.columns] = start.reshape(kept.shape)[problem.columns]
+        start = kept.ravel()
+    try:
+        return solve(problem, settings, start, check_rank)
+    except NotFinite:
+        if problem.likelihood.predictors > 1 or first_non_finite(problem.data.matrix):
+            raise
+        if math.isfinite(PenalisedLoss(problem).evaluate(problem.null_start(), False).value):
+            raise
+    return solve(problem, settings, _feasible_start(problem, settings), check_rank)
+
+
+def _feasible_start(problem: Problem, settings: Settings) -> Floats:
+    """For when an offset, or no intercept, puts the usual start outside the family's range."""
+    data, typical = problem.data, problem.typical_predictor()
+    level = replace(data, y=np.full(data.matrix.n_rows, typical))
+    least_squares = Problem(level, GAUSSIAN, "identity", SQUARED_ERROR, problem.columns)
+    candidates = [_maximise(least_squares, settings.quiet("auto"), None).minimum.x]
+    if problem.intercept and data.offset is not None:
+        for extreme in (data.offset.min(), data.offset.max()):
+            candidates.append(np.zeros(data.matrix.n_columns))
+            candidates[-1][0] = typical - extreme
+    for start in candidates:
+        if math.isfinite(PenalisedLoss(problem).evaluate(start, False).value):
+            return start
+    raise InputError(
+        f"No start was found at which the {problem.link} link gives every row a mean that the "
+        f"{problem.distribution.name} family allows. Check that the offset is on the scale of the "
+        "link, keep the intercept, or use the family's default link."
+    )
+
+
+def _separated_at_optimum(fit: Fit, settings: Settings) -> Indices:
+    problem, minimum = fit.problem, fit.minimum
+    # Convergence under an old Hessian drives separated rows to about the root of tol.
+    rough = min(max(6 * math.sqrt(settings.tol), 2e-4), 1.0)
+    least = minimum.point.details.least_curvature * problem.data.matrix.n_rows
+    if least > rough * minimum.scale:
+        return NO_COLUMNS
+    if not len(left_to_certain_rows(problem, minimum.x, rough, settings.rounding)):
+        return NO_COLUMNS
+    x = minimum.x
+    if fit.aliased is not None and len(x) <= MAX_MATRIX_SIZE:
+        x = solve(problem, replace(settings.quiet("newton"), tol=1e-10, max_iter=50), x).x
+    return left_to_certain_rows(problem, x, 1e-6, settings.rounding)
+
+
+def _estimate_dispersion(fit: Fit, settings: Settings) -> None:
+    """Alternate between the dispersion and the coefficients, which barely affect each other."""
+    data = fit.problem.data
+    estimator, dispersion = DispersionEstimator(fit.problem.y, data.weights), 0.0
+    fit.problem = replace(fit.problem, distribution=NegativeBinomial(dispersion))
+    for _ in range(MAX_DISPERSION_ROUNDS):
+        means = data.predict(fit.problem.likelihood, fit.minimum.x, MEAN)
+        previous, dispersion = dispersion, estimator.estimate(means, dispersion)
+        if abs(dispersion - previous) <= 100 * settings.tol * dispersion:
+            return
+        distribution = NegativeBinomial(dispersion)
+        likelihood = distribution.likelihood(fit.problem.link)
+        fit.problem = replace(fit.problem, distribution=distribution, likelihood=likelihood)
+        fit.minimum = solve(fit.problem, settings, fit.minimum.x)
+        if not fit.minimum.converged:
+            return
+    fit.minimum.converged = False

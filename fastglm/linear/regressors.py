@@ -1,0 +1,196 @@
+"""Generalised linear models of a number."""
+
+import math
+from dataclasses import KW_ONLY, dataclass
+from typing import Any, ClassVar, Literal
+
+import numpy as np
+
+from fastglm.core.checks import (
+    as_floats,
+    as_target,
+    check_choice,
+    finite_range,
+    present_rows,
+)
+from fastglm.core.errors import InputError, listing
+from fastglm.core.labels import encode_labels, holds_text
+from fastglm.core.progress import Progress
+from fastglm.core.types import Array, Floats, Indices
+from fastglm.design._matrix import Matrix
+from fastglm.families.distributions import (
+    BINOMIAL,
+    GAUSSIAN,
+    POISSON,
+    Distribution,
+    NegativeBinomial,
+    as_distribution,
+)
+from fastglm.families.links import LINKS
+from fastglm.linear._passes import MEAN, NO_CURVATURE
+from fastglm.linear.data import Data
+from fastglm.linear.fitting import Fit, fit_coefficients
+from fastglm.linear.model import LinearModel, Response
+from fastglm.linear.predictor import Predictor
+from fastglm.linear.problem import Problem
+from fastglm.linear.strategy import Settings
+
+
+@dataclass(eq=False, repr=False)
+class Regressor(LinearModel):
+    _estimator_type: ClassVar[Literal["regressor"]] = "regressor"
+
+    _: KW_ONLY
+    link: str | None = None
+
+    def _distribution(self) -> Distribution:
+        raise NotImplementedError
+
+    def _read_response(self, y: Any, n_rows: int, weights: Floats | None) -> Response:
+        distribution = self._distribution()
+        link = distribution.default_link if self.link is None else self.link
+        check_choice("link", link, LINKS)
+        rows = present_rows(weights)
+        y = as_target(y, n_rows, matrix_allowed=distribution is GAUSSIAN and link == "identity")
+        y = y if rows is None else y[rows]
+        results: dict[str, Any] = {"_flat": y.ndim == 1}
+        if distribution is BINOMIAL and holds_text(y):
+            results["classes_"], y = encode_labels(y, rows)
+            if len(results["classes_"]) != 2:
+                raise InputError(
+                    "The binomial family needs two classes, but y has "
+                    f"{listing(results['classes_'])}. LogisticRegression takes more."
+                )
+        y, low, high = _as_outcome(y, distribution, rows)
+        if low == high and high in (distribution.low, distribution.high):
+            raise InputError(
+                f"y is {high:g} in every row: only one class of outcome, and so nothing to fit."
+            )
+        return Response(y, rows, weights, distribution, link, results)
+
+    def _describe(self, fit: Fit, predictor: Predictor, results: dict[str, Any]) -> None:
+        problem, data = fit.problem, fit.problem.data
+        distribution, deviance, y = problem.distribution, fit.deviance, problem.y
+        results.update(_model=(distribution, problem.link), deviance_=deviance)
+        if y.ndim == 1:
+            log_likelihood = distribution.log_likelihood(
+                y, data.weights, data.total_weight, deviance
+            )
+        else:
+            # Each target has a variance of its own.
+            residuals = y - data.predict(problem.likelihood, fit.minimum.x, MEAN)
+            log_likelihood = sum(
+                distribution.log_likelihood(y, data.weights, data.total_weight, deviance)
+                for deviance in data.total_weight * data.average(residuals**2)
+            )
+        results["log_likelihood_"] = log_likelihood
+        if isinstance(distribution, NegativeBinomial):
+            results["dispersion_"] = distribution.dispersion
+
+    @property
+    def _has_flat_coef(self) -> bool:
+        return self.__dict__["_flat"]
+
+    def predict(self, X: Any, offset: Any = None) -> Floats:
+        """The mean of y for each row. `offset=0` gives rates, whatever offset the fit had."""
+        means = self._predict(X, offset, MEAN)
+        return means[:, None] if means.ndim == 1 and not self.__dict__["_flat"] else means
+
+    def score(self, X: Any, y: Any, sample_weight: Any = None, offset: Any = None) -> float:
+        """D^2: the share of the intercept-only deviance that is explained; R^2 for least squares.
+
+        Several targets give the mean of their scores.
+        """
+        eta, offset, weights, rows, n_rows = self._rows_to_score(X, sample_weight, offset)
+        distribution, link = self.__dict__["_model"]
+        y = as_target(y, n_rows, matrix_allowed=not self._has_flat_coef)
+        y = y if rows is None else y[rows]
+        if "classes_" in self.__dict__ and holds_text(y):
+            classes = self.__dict__["classes_"]
+            if unknown := set(y.tolist()) - set(classes.tolist()):
+                raise InputError(
+                    f"y has {listing(unknown)}, but the classes are {listing(classes)}."
+                )
+            y = y == classes[1]
+        y = _as_outcome(y, distribution, rows)[0]
+        if y.shape != eta.shape:
+            raise InputError(f"y has shape {y.shape}, but the model predicts {eta.shape}.")
+
+        def target(values: Floats, c: int) -> Floats:
+            return np.ascontiguousarray(values.reshape(len(values), -1)[:, c])
+
+        scores = []
+        for c in range(y.size // len(y)):
+            null = None if offset is None else target(offset, c)
+            data = Data.of(Matrix(len(y)), target(y, c), weights, null)
+            problem = Problem(data, distribution, link, distribution.likelihood(link), np.arange(1))
+            scores.append(_explained_share(problem, target(eta, c)))
+        return float(np.mean(scores))
+
+    def __sklearn_tags__(self) -> Any:
+        tags, distribution = super().__sklearn_tags__(), self._distribution()
+        tags.target_tags.positive_only = distribution.low == 0
+        tags.target_tags.multi_output = distribution is GAUSSIAN and self.link in (None, "identity")
+        return tags
+
+
+def _as_outcome(
+    y: Array, distribution: Distribution, rows: Indices | None
+) -> tuple[Floats, float, float]:
+    y = as_floats(y, "y")
+    y = y[:, 0] if y.ndim == 2 and y.shape[1] == 1 else y
+    low, high, _ = finite_range(y, "y", rows)
+    distribution.check_range(y, low, high, rows)
+    return y, low, high
+
+
+def _explained_share(null: Problem, eta: Floats) -> float:
+    data = null.data
+    fitted = Data(data.matrix, data.y, data.weights, eta, data.total_weight)
+    loss = fitted.sums(null.likelihood, np.zeros(1), NO_CURVATURE).loss
+    low, high, _ = finite_range(null.y, "y")
+    if low == high and (
+        data.offset is None or low in (null.distribution.low, null.distribution.high)
+    ):
+        return float(loss == 0)  # as scikit-learn scores a constant y
+    settings = Settings("auto", 1e-12, 100, Progress())
+    null_loss = fit_coefficients(null, null.columns, 0.0, settings, None).minimum.value
+    if math.isnan(loss):  # a mean outside the family's range
+        return -math.inf
+    return 1 - loss / null_loss if null_loss > 0 else float(loss == 0)
+
+
+@dataclass(eq=False, repr=False)
+class GLM(Regressor):
+    """A generalised linear model: link(mean of y) = intercept + X @ coef + offset.
+
+    Parameters
+    ----------
+    family : str or family object
+        "gaussian", "binomial", "poisson", "gamma", "inverse_gaussian", "negative_binomial"
+        (which estimates its dispersion), `NegativeBinomial(dispersion)` or `Tweedie(power)`.
+    link : str, optional
+        "identity", "log", "logit", "probit", "cloglog", "inverse" or "sqrt". By default identity
+        for the Gaussian family, logit for the binomial and log for all others.
+    """
+
+    family: str | Distribution = "gaussian"
+
+    def _distribution(self) -> Distribution:
+        return as_distribution(self.family)
+
+
+@dataclass(eq=False, repr=False)
+class LinearRegression(Regressor):
+    """Least squares, for one target or a matrix of several: `GLM(family="gaussian")`."""
+
+    def _distribution(self) -> Distribution:
+        return GAUSSIAN
+
+
+@dataclass(eq=False, repr=False)
+class PoissonRegression(Regressor):
+    """Counts or rates, by default with the log link: `GLM(family="poisson")`."""
+
+    def _distribution(self) -> Distribution:
+        return POISSON

@@ -1,0 +1,160 @@
+"""Which curvature models to try, in which order, and from where."""
+
+import math
+from dataclasses import dataclass, replace
+
+from fastglm.core.progress import Progress
+from fastglm.core.resources import fits_in_memory, require_memory
+from fastglm.core.types import Floats
+from fastglm.linear.data import pass_cost
+from fastglm.linear.objectives import (
+    ClassBlockObjective,
+    DiagonalObjective,
+    HessianObjective,
+    PenalisedLoss,
+)
+from fastglm.linear.problem import Problem
+from fastglm.optim.descent import minimize
+from fastglm.optim.objective import Minimum, Point, Solve, Tolerance
+
+# "auto" builds no square matrix with more rows than this.
+MAX_MATRIX_SIZE = 4096
+# Up to this cost in evaluations, the Hessian beats L-BFGS even on easy problems.
+CHEAP_HESSIAN = 12
+SAMPLE_ROWS_PER_COEFFICIENT = 24
+# Below this many nanoseconds for a pass, a sample saves less than it costs to set up.
+MIN_SAMPLED_COST = 1e6
+
+
+@dataclass(slots=True)
+class Settings:
+    solver: str
+    tol: float
+    max_iter: int
+    progress: Progress
+    # The relative rounding error of the stored columns.
+    rounding: float = 2.0**-53
+
+    @property
+    def steps_left(self) -> int:
+        return max(self.max_iter - len(self.progress.values), 0)
+
+    def quiet(self, solver: str) -> "Settings":
+        """For a side calculation, whose steps are not part of the fit's history."""
+        return replace(self, solver=solver, progress=Progress())
+
+
+class NearlySingular(Exception):
+    """The first Hessian leaves it open whether some columns are aliased."""
+
+
+def solve(
+    problem: Problem, settings: Settings, start: Floats | None, check_rank: bool = False
+) -> Minimum:
+    """Minimise from `start` if that is better than the intercept-only fit.
+
+    With `check_rank`, the first Hessian doubles as proof that no column is aliased.
+    """
+    stages = _plan(problem, settings.solver)
+    objective = stages[0][0]
+    null = problem.null_start()
+    model: Solve | None = None
+    data, k = problem.data, problem.likelihood.predictors
+    sample = data
+    if (
+        settings.solver == "auto"
+        and data.matrix.n_rows * pass_cost(data.matrix, k) > MIN_SAMPLED_COST
+    ):
+        sample = data.sample(SAMPLE_ROWS_PER_COEFFICIENT * len(null))
+    if sample is not data and start is None and problem.likelihood.exact_curvature:
+        start, scale, model = _fit_sample(problem, replace(problem, data=sample), null, objective)
+        point = objective.evaluate(start, model is None)
+        if not point.value < 1.1 * scale:
+            point, model = objective.evaluate(null, True), None
+    else:
+        point = objective.evaluate(null, start is None)
+        scale = point.value
+        if start is not None and not (warm := objective.evaluate(start, True)).value >= scale:
+            point = warm if math.isfinite(warm.value) or not math.isfinite(scale) else point
+    if not math.isfinite(scale):
+        scale = point.value
+    if check_rank and model is None and not objective.is_clearly_regular(point):
+        raise NearlySingular
+    return _climb(stages, point, _tolerance(problem, settings.tol, scale), settings, model)
+
+
+def _tolerance(problem: Problem, tol: float, scale: float) -> Tolerance:
+    if problem.ridge is not None:
+        return Tolerance(tol, scale)
+    # A gap g is sqrt(2 g n / dispersion) standard errors, so tol = 1e-9 gives under 1e-4 of one.
+    data = problem.data
+    ceiling = 4 * tol / data.total_weight if problem.distribution.unit_dispersion else math.inf
+    return Tolerance(tol, scale, max(data.matrix.n_rows / 8, 1), ceiling)
+
+
+def _plan(problem: Problem, solver: str) -> list[tuple[PenalisedLoss, float]]:
+    """Objectives to try in turn, each with its allowance of steps.
+
+    A cheap model gets about the time that the next one would take, so neither an easy nor an
+    ill-conditioned problem costs much more than its best method.
+    """
+    if solver == "lbfgs":
+        return [(DiagonalObjective(problem), math.inf)]
+    hessian = HessianObjective(problem)
+    if solver == "newton":
+        require_memory(
+            hessian.n_bytes,
+            f"Newton's method on {hessian.size:,} coefficients",
+            "Use solver='auto' or 'lbfgs', which need no such matrix.",
+        )
+        hessian.curvature_cost = 0
+        return [(hessian, math.inf)]
+    models: list[PenalisedLoss] = []
+    if hessian.size <= MAX_MATRIX_SIZE and fits_in_memory(hessian.n_bytes):
+        sampled = problem.data.matrix.n_rows / (SAMPLE_ROWS_PER_COEFFICIENT * hessian.size)
+        if hessian.curvature_cost <= CHEAP_HESSIAN * min(max(sampled / 4, 1), 4):
+            return [(hessian, math.inf)]
+        models.append(hessian)
+    if problem.likelihood.coupled and problem.data.matrix.n_columns <= MAX_MATRIX_SIZE:
+        blocks = ClassBlockObjective(problem)
+        if blocks.step_cost < 3 and fits_in_memory(blocks.n_bytes):
+            models.insert(0, blocks)
+    allowances = [model.curvature_cost * (2 if model is hessian else 0.5) for model in models]
+    return list(zip([DiagonalObjective(problem), *models], [*allowances, math.inf], strict=True))
+
+
+def _climb(
+    stages: list[tuple[PenalisedLoss, float]],
+    point: Point,
+    tolerance: Tolerance,
+    settings: Settings,
+    model: Solve | None,
+) -> Minimum:
+    for objective, allowance in stages:
+        steps = int(min(allowance, settings.steps_left))
+        minimum = minimize(objective, point, tolerance, steps, settings.progress, model)
+        if minimum.converged or not settings.steps_left:
+            break
+        point, model = minimum.point, None
+    return minimum
+
+
+def _fit_sample(
+    problem: Problem, sample: Problem, null: Floats, objective: PenalisedLoss
+) -> tuple[Floats, float, Solve | None]:
+    """A start for the whole problem, its null objective, and a Hessian if a sample's will do."""
+    scale = PenalisedLoss(sample).evaluate(null, False).value
+    if not 0 < scale < math.inf:
+        return null, math.nan, None
+    # A sample may be separated, or see a level once, where the whole is not.
+    ridge = sample.weak_ridge()[1]
+    steadied = replace(sample, ridge=ridge if problem.ridge is None else ridge + problem.ridge)
+    # Nearer than this to the sample's optimum is no nearer to the true one.
+    noise = len(null) / sample.data.matrix.n_rows
+    start = solve(steadied, Settings("auto", 0.3 * noise, 50, Progress()), None).x
+    if isinstance(objective, HessianObjective) and objective.curvature_cost > 1:
+        rough = HessianObjective(sample)
+        point = rough.evaluate(start, True)
+        if rough.is_clearly_regular(point):
+            return start, scale, rough.curvature(point)
+    return start, scale, None
