@@ -18,8 +18,6 @@ Item = TypeVar("Item")
 
 # Waking a thread takes about a third of this.
 MIN_SHARE_COST = 100e3
-# Callers run anything cheaper directly.
-MIN_SHARED_COST = 2 * MIN_SHARE_COST
 # The calling thread returns to Python, and so sees Ctrl-C, at least this often.
 MAX_SLICE_COST = 50e6
 
@@ -64,8 +62,11 @@ def share_out(
 
     Shares are fixed runs of items, and states come back in their order, so sums are repeatable.
     """
-    was_busy = getattr(_pool.local, "busy", False)
     worthwhile = int(n_items * item_cost / (MIN_SHARE_COST + state_cost))
+    if worthwhile < 2 and n_items * item_cost < MAX_SLICE_COST:
+        add(only := new_state(), 0, n_items)
+        return [only]
+    was_busy = getattr(_pool.local, "busy", False)
     n_shares = 1 if was_busy else max(1, min(worthwhile, n_items, thread_count()))
     slice_size = int(MAX_SLICE_COST / item_cost) + 1
     states: list[Any] = [None] * n_shares

@@ -42,9 +42,8 @@ class Estimator:
     def __sklearn_is_fitted__(self) -> bool:
         return "n_features_in_" in self.__dict__
 
-    def _require_fitted(self) -> None:
-        if "n_features_in_" not in self.__dict__:
-            raise not_fitted_error(f"This {type(self).__name__} is not fitted yet. Call fit first.")
+    def _not_fitted(self) -> Exception:
+        return not_fitted_error(f"This {type(self).__name__} is not fitted yet. Call fit first.")
 
     def _replace_results(self, results: dict[str, Any]) -> None:
         """Swap in a finished fit's attributes at once, so a failed fit changes nothing."""

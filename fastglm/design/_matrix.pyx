@@ -85,7 +85,7 @@ cdef inline void _read_typed(const number* data, Py_ssize_t stride, Request* r) 
             out[i] = <double> data[r.rows[i] * stride] - shift
     elif stride == 1:
         # With many columns in turn, the hardware cannot follow each one into its next tile.
-        for i in range(count * sizeof(number) // 64):
+        for i in range(count * <Py_ssize_t> sizeof(number) // 64):
             prefetch(<const char*> (source + count) + 64 * i)
         for i in range(count):
             out[i] = <double> source[i] - shift

@@ -80,10 +80,12 @@ def _lookup(coded: Coded, places: Indices, columns: Indices, unused: int) -> Loo
 
 def _present(coded: Coded, name: str, weights: Floats | None) -> tuple[Indices, list[Any], Floats]:
     totals = tally_codes(coded.codes, coded.lowest, coded.n_places, weights)
-    places = np.flatnonzero(totals)
+    places = totals.nonzero()[0]
     values = coded.values_at(places)
+    if set(map(type, values)) <= {str, int, bool}:
+        return places, values, totals[places]
     for place, value in zip(places.tolist(), values, strict=True):
-        if type(value) is not str and is_missing(value):
+        if is_missing(value):
             raise InputError(
                 f"Column {name} of X has a missing value (NaN) in row "
                 f"{_first_row(coded, place, weights)}. Drop that row or give it a level."

@@ -1,15 +1,15 @@
 """Whatever the user passes as X, seen as columns."""
 
 import sys
+from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from numbers import Number
-from typing import Any, Literal, Protocol
+from typing import Any, Literal, NoReturn, Protocol
 
 import numpy as np
 
-from fastglm.core.checks import as_array, as_numbers, is_missing, is_sparse
-from fastglm.core.errors import InputError, InputTypeError
+from fastglm.core.checks import as_array, as_numbers, is_sparse
+from fastglm.core.errors import InputError, InputTypeError, listing
 from fastglm.core.types import Array, ColumnKey, Indices
 
 ColumnKind = Literal["number", "text", "category", "date"]
@@ -66,12 +66,16 @@ def code_values(values: Array) -> Coded:
     return Coded(codes, 0, len(distinct), lambda at: distinct[at].tolist(), ordered=True)
 
 
-def holds_numbers(objects: Array) -> bool:
-    """Whether a vector of Python objects is numeric, and not text or booleans."""
-    return all(
-        (isinstance(value, Number) and not isinstance(value, bool)) or is_missing(value)
-        for value in objects
-    )
+def coded_with_missing(
+    codes: Array, n_levels: int, take: Callable[[Indices], list[Any]], ordered: bool
+) -> Coded:
+    """From a frame library's codes, in which -1 is a missing value."""
+
+    def values_at(places: Indices) -> list[Any]:
+        has_missing = len(places) > 0 and not places[0]
+        return [None] * has_missing + take(places[has_missing:] - 1)
+
+    return Coded(codes, -1, n_levels + 1, values_at, ordered)
 
 
 class ArrayTable:
@@ -99,11 +103,25 @@ class ArrayTable:
         return [self.numbers(column) for column in columns]
 
 
-def refuse_shape(shape: tuple[int, ...]) -> None:
+def refuse_shape(shape: tuple[int, ...]) -> NoReturn:
     raise InputError(
         f"X must have rows and columns, but has shape {shape}. Reshape your data with "
         "X.reshape(-1, 1) for one column, or X.reshape(1, -1) for one row."
     )
+
+
+def refuse_nested(name: ColumnKey, dtype: object) -> NoReturn:
+    raise InputTypeError(f"Column {name!r} of X holds {dtype}. Give each value a column.")
+
+
+def refuse_text(name: ColumnKey) -> NoReturn:
+    raise InputTypeError(f"Column {name!r} of X must hold numbers, not text. Convert it first.")
+
+
+def check_distinct(names: Sequence[ColumnKey]) -> None:
+    if len(set(names)) < len(names):
+        repeated = [name for name, count in Counter(names).items() if count > 1]
+        raise InputError(f"X has more than one column named {listing(repeated)}.")
 
 
 def as_table(X: Any) -> Table:
@@ -113,9 +131,11 @@ def as_table(X: Any) -> Table:
         from fastglm.design.sparse import SparseTable
 
         return SparseTable(X)
-    if type(X).__module__.partition(".")[0] != "builtins" and (
-        "pandas" in sys.modules or "polars" in sys.modules or "pyarrow" in sys.modules
-    ):
+    if "pandas" in sys.modules and isinstance(X, sys.modules["pandas"].DataFrame):
+        from fastglm.design.pandas_frames import PandasTable
+
+        return PandasTable(X)
+    if not isinstance(X, list | tuple | np.ndarray):
         from fastglm.design.frames import as_frame_table
 
         if (table := as_frame_table(X)) is not None:

@@ -7,7 +7,7 @@ DIAGONAL: int
 FULL: int
 PREDICTOR: int
 MEAN: int
-BOTH_SIDES: int
+PROBABILITIES: int
 
 class Sums:
     loss: float
@@ -31,6 +31,8 @@ class Sums:
     def merge(self, other: Sums) -> None: ...
     def add_ridge(self, ridge: Floats, coef: Floats) -> float: ...
 
+def output_width(likelihood: Likelihood, output: int) -> int: ...
+def predict_few(X: object, likelihood: Likelihood, coef: Floats, output: int) -> Floats | None: ...
 def predict_rows(
     matrix: Matrix,
     likelihood: Likelihood,

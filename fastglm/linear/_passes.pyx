@@ -27,7 +27,10 @@ cpdef enum:
     # What a prediction writes for each row.
     PREDICTOR = 0
     MEAN = 1
-    BOTH_SIDES = 2  # 1 - mean, then the mean
+    PROBABILITIES = 2  # the means of coupled predictors, or 1 - mean and the mean of a lone one
+
+cdef enum:
+    FEW_PRODUCTS = 100_000
 
 
 cdef inline void _to_tile(
@@ -213,15 +216,43 @@ cdef class Sums:
         return 0.5 * lane_sum(total)
 
 
-def predict_rows(
-    Matrix matrix not None, Likelihood likelihood not None, offset, coef, int output, out,
-    Py_ssize_t start, Py_ssize_t stop,
-):
+cpdef Py_ssize_t output_width(Likelihood likelihood, int output) except -1:
+    if likelihood is None:
+        raise TypeError("expected a likelihood")
+    return max(likelihood.predictors, 2 if output == PROBABILITIES else 1)
+
+
+def predict_few(X, Likelihood likelihood not None, cnp.ndarray coef not None, int output):
+    """Predictions for a small array of finite floats; None for any X that needs a closer look."""
+    if not cnp.PyArray_CheckExact(X) or cnp.PyArray_NDIM(coef) != 2:
+        return None
+    cdef cnp.ndarray array = <cnp.ndarray> X
+    if not (
+        cnp.PyArray_NDIM(array) == 2
+        and cnp.PyArray_DIM(array, 1) == cnp.PyArray_DIM(coef, 0) - 1
+        and cnp.PyArray_DIM(array, 0) * cnp.PyArray_SIZE(coef) <= FEW_PRODUCTS
+        and cnp.PyArray_TYPE(array) in (cnp.NPY_FLOAT64, cnp.NPY_FLOAT32)
+        and cnp.PyArray_ISBEHAVED_RO(array)
+    ):
+        return None
+    cdef cnp.npy_intp[2] shape = [
+        cnp.PyArray_DIM(array, 0), output_width(likelihood, output)
+    ]
+    out = cnp.PyArray_EMPTY(1 if shape[1] == 1 else 2, shape, cnp.NPY_FLOAT64, 0)
+    finite = predict_rows(Matrix(shape[0], X), likelihood, None, coef, output, out, 0, shape[0])
+    return out if finite else None
+
+
+cpdef bint predict_rows(
+    Matrix matrix, Likelihood likelihood, offset, coef, int output, out, Py_ssize_t start,
+    Py_ssize_t stop,
+) except -1:
     """Write rows start..stop of `out`. Returns whether every linear predictor was finite."""
+    if matrix is None:
+        raise TypeError("expected a matrix")
     _check_rows(matrix, start, stop)
-    cdef Py_ssize_t i, c, k = likelihood.predictors, width = 2 if output == BOTH_SIDES else k
-    if output == BOTH_SIDES and (k > 1 or likelihood.coupled):
-        raise ValueError("only a lone predictor has two sides")
+    cdef Py_ssize_t i, c, width = output_width(likelihood, output), k = likelihood.predictors
+    cdef bint both_sides = width > k
     cdef const double* offsets = doubles_or_null(offset, matrix.n_rows * k)
     cdef double* target = writable_doubles(out, matrix.n_rows * width) + start * width
     cdef Tile tile = Tile.__new__(Tile)
@@ -230,7 +261,7 @@ def predict_rows(
     cdef double* complement = tile.per_row()
     cdef Rows rows
     rows.eta = tile.per_row()
-    cdef const double* results = complement if output == BOTH_SIDES else rows.eta
+    cdef const double* results = complement if both_sides else rows.eta
     cdef vec poison = splat(0)
     with nogil:
         while start < stop:
@@ -239,7 +270,7 @@ def predict_rows(
                 for i in range(rows.count // LANES):
                     poison = poison + 0. * load(rows.eta + c * rows.step + i * LANES)
             if output != PREDICTOR:
-                likelihood.to_means(&rows, complement if output == BOTH_SIDES else NULL)
+                likelihood.to_means(&rows, complement if both_sides else NULL)
             for c in range(width):
                 for i in range(tile.count):
                     target[i * width + c] = results[c * rows.step + i]

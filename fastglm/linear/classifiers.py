@@ -18,7 +18,7 @@ from fastglm.core.errors import InputError, ParameterError, listing, shown
 from fastglm.core.labels import ClassWeight, encode_labels, weight_of_classes
 from fastglm.core.types import Array, Floats, Indices
 from fastglm.families.distributions import BINOMIAL, Multinomial
-from fastglm.linear._passes import BOTH_SIDES, MEAN, PREDICTOR
+from fastglm.linear._passes import PREDICTOR, PROBABILITIES
 from fastglm.linear.fitting import Fit
 from fastglm.linear.model import LinearModel, Response
 from fastglm.linear.predictor import Predictor
@@ -71,7 +71,7 @@ class Classifier(LinearModel):
 
     def predict_proba(self, X: Any, offset: Any = None) -> Floats:
         """The probability of each class, in the order of `classes_`."""
-        return self._predict(X, offset, MEAN if self._fitted().likelihood.coupled else BOTH_SIDES)
+        return self._predict(X, offset, PROBABILITIES)
 
     def predict_log_proba(self, X: Any, offset: Any = None) -> Floats:
         """The log of `predict_proba`, finite even where that rounds to zero."""

@@ -4,15 +4,17 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from fastglm.backends.threads import MIN_SHARED_COST, share_out
+from fastglm.backends.threads import share_out
 from fastglm.core._scan import summarize
 from fastglm.core.types import Floats, Indices
 from fastglm.design._matrix import Matrix
 from fastglm.families._likelihoods import Likelihood
-from fastglm.linear._passes import BOTH_SIDES, DIAGONAL, FULL, Sums, predict_rows
+from fastglm.linear._passes import DIAGONAL, FULL, Sums, output_width, predict_rows
 
 # Samples take runs of rows, so that data stored by columns are still read in whole cache lines.
 SAMPLE_RUN = 64
+# Below this many products for a Hessian, even estimating the cost of a pass is a waste.
+TOO_SMALL_TO_COST = 200_000
 SQUARED_ERROR = Likelihood("gaussian")
 
 
@@ -93,26 +95,27 @@ class Data:
 
     def sums(self, likelihood: Likelihood, coef: Floats, mode: int) -> Sums:
         """The weighted mean loss, its gradient, and the curvature that `mode` asks for."""
-        matrix, scale, k = self.matrix, 1 / self.total_weight, likelihood.predictors
+        matrix = self.matrix
+        arguments = (matrix, likelihood, self.y, self.weights, 1 / self.total_weight, self.offset, coef)
+        if matrix.n_rows * len(coef) ** 2 < TOO_SMALL_TO_COST:
+            total = Sums(matrix, likelihood, mode)
+            total.add_rows(*arguments, 0, matrix.n_rows)
+            return total
+
+        k = likelihood.predictors
         row_cost, size = pass_cost(matrix, k), len(coef)
         if mode == FULL:
             blocks = k * (k + 1) // 2 if likelihood.coupled else 1
             row_cost, size = row_cost + blocks * gram_cost(matrix), blocks * matrix.n_columns**2
         elif mode == DIAGONAL:
             row_cost, size = 2 * row_cost, 3 * size
-
-        def new() -> Sums:
-            return Sums(matrix, likelihood, mode)
-
-        def add(sums: Sums, start: int, stop: int) -> None:
-            sums.add_rows(
-                matrix, likelihood, self.y, self.weights, scale, self.offset, coef, start, stop
-            )
-
-        if matrix.n_rows * row_cost < MIN_SHARED_COST:
-            add(total := new(), 0, matrix.n_rows)
-            return total
-        total, *others = share_out(matrix.n_rows, row_cost, new, add, state_cost=size)
+        total, *others = share_out(
+            matrix.n_rows,
+            row_cost,
+            lambda: Sums(matrix, likelihood, mode),
+            lambda sums, start, stop: sums.add_rows(*arguments, start, stop),
+            state_cost=size,
+        )
         for other in others:
             total.merge(other)
         return total
@@ -123,10 +126,8 @@ def predict(
 ) -> tuple[Floats, bool]:
     """A value for each row, or a row of several, and whether all predictors were finite."""
     n_rows, k = matrix.n_rows, likelihood.predictors
-    width = 2 if output == BOTH_SIDES else k
+    width = output_width(likelihood, output)
     out = np.empty(n_rows if width == 1 else (n_rows, width))
-    if n_rows < 16 or n_rows * pass_cost(matrix, k) < MIN_SHARED_COST:
-        return out, predict_rows(matrix, likelihood, offset, coef, output, out, 0, n_rows)
 
     def add(finite: list[bool], start: int, stop: int) -> None:
         finite.append(predict_rows(matrix, likelihood, offset, coef, output, out, start, stop))

@@ -24,6 +24,7 @@ from fastglm.core.types import ColumnKey, Floats, Indices
 from fastglm.design.schema import Schema, find_column, learn_schema
 from fastglm.design.tables import Table, as_table
 from fastglm.families.distributions import Distribution
+from fastglm.linear._passes import predict_few
 from fastglm.linear.data import Data
 from fastglm.linear.fitting import Fit, fit_coefficients
 from fastglm.linear.inputs import OFFSET_ROLES, read_offset, read_weights
@@ -234,11 +235,19 @@ class LinearModel(Estimator):
             )
 
     def _fitted(self) -> Predictor:
-        self._require_fitted()
-        return self.__dict__["_predictor"]
+        try:
+            return self.__dict__["_predictor"]
+        except KeyError:
+            raise self._not_fitted() from None
 
     def _predict(self, X: Any, offset: Any, output: int) -> Floats:
-        return self._fitted().predict(as_table(X), offset, output, self.unseen, type(self).__name__)
+        predictor = self._fitted()
+        if offset is None and predictor.is_plain:
+            # For a few rows, the general route costs several times the arithmetic.
+            out = predict_few(X, predictor.likelihood, predictor.coef, output)
+            if out is not None:
+                return out
+        return predictor.predict(as_table(X), offset, output, self.unseen, type(self).__name__)
 
     def _rows_to_score(self, X: Any, sample_weight: Any, offset: Any) -> Scored:
         name = type(self).__name__

@@ -37,6 +37,8 @@ class Predictor:
     # The rows of `coef` that users see, in their order.
     slopes: Indices
     needs_offset: bool
+    # Whether predictions are X @ coef, with no factors, roles or offset.
+    is_plain: bool
 
     @classmethod
     def from_fit(cls, fit: Fit, schema: Schema, needs_offset: bool) -> "Predictor":
@@ -46,7 +48,9 @@ class Predictor:
             coef[0] -= matrix.shift @ coef[: matrix.n_dense]
         if problem.likelihood.coupled:
             coef -= coef.mean(axis=1, keepdims=True)
-        return cls(schema, problem.likelihood, coef, fit.columns[problem.intercept :], needs_offset)
+        is_plain = not (needs_offset or schema.factors or schema.roles)
+        slopes = fit.columns[problem.intercept :]
+        return cls(schema, problem.likelihood, coef, slopes, needs_offset, is_plain)
 
     def get_slopes(self) -> Floats:
         """(k, slopes): a view where that is possible, else a copy that refuses to be changed."""

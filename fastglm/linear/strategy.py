@@ -152,7 +152,7 @@ def _fit_sample(
     # Nearer than this to the sample's optimum is no nearer to the true one.
     noise = len(null) / sample.data.matrix.n_rows
     start = solve(steadied, Settings("auto", 0.3 * noise, 50, Progress()), None).x
-    if isinstance(objective, HessianObjective) and objective.curvature_cost > 1:
+    if isinstance(objective, HessianObjective) and objective.curvature_cost > 2.5:
         rough = HessianObjective(sample)
         point = rough.evaluate(start, True)
         if rough.is_clearly_regular(point):

@@ -55,10 +55,10 @@ def minimize(
                 progress.record(value)
                 return Minimum(point.x - ascent, value, True, point, scale)
             return Minimum(point.x, point.value, True, point, scale)
-        acceptable = remaining <= tolerance.acceptable(point.value)
         if len(gaps) > max_steps:
             return Minimum(point.x, point.value, False, point, scale)
-        if acceptable and not partial and len(gaps) > 6 and min(gaps[-5:]) >= min(gaps[:-5]):
+        stalled = not partial and len(gaps) > 6 and min(gaps[-5:]) >= min(gaps[:-5])
+        if stalled and remaining <= tolerance.acceptable(point.value):
             return Minimum(point.x, point.value, True, point, scale)  # rounding rules from here
 
         cost = objective.curvature_cost

@@ -56,10 +56,12 @@ class Tolerance:
     ceiling: float = math.inf
 
     def acceptable(self, value: float) -> float:
-        return self.relative * max(value, 1e-3 * self.scale)
+        floor = 1e-3 * self.scale
+        return self.relative * (value if value > floor else floor)
 
     def target(self, value: float) -> float:
-        return max(min(self.acceptable(value) / self.strictness, self.ceiling), 1e-24 * self.scale)
+        target = self.acceptable(value) / self.strictness
+        return (target if target < self.ceiling else self.ceiling) + 1e-24 * self.scale
 
 
 @dataclass(slots=True)
