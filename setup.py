@@ -8,7 +8,7 @@ import numpy
 from Cython.Build import cythonize
 from setuptools import Extension, setup
 
-FLAGS = ["-O3", "-g0", "-fno-wrapv", "-fno-math-errno", "-ffp-contract=fast"]
+FLAGS = ["-O3", "-g0", "-fno-wrapv", "-funroll-loops", "-fno-math-errno", "-ffp-contract=fast"]
 VECTOR_BUILDS = {
     "v3": ["-march=x86-64-v3"],
     "v4": ["-march=x86-64-v4", "-mprefer-vector-width=512"],

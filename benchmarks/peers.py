@@ -18,13 +18,11 @@ def logistic(library, solver, tol, penalised=True):
             module = pytest.importorskip("sklearnex.linear_model")
         strength = 1.0 if penalised else np.inf
         # liblinear penalises the intercept; a large column of ones all but undoes that.
-        extra = {"intercept_scaling": 100} if solver.startswith("liblinear") else {}
-        if solver == "liblinear":
-            strength = min(strength, 1e12)
-        elif solver == "liblinear-dual":
-            extra = {"dual": True, "intercept_scaling": 1}
+        extra = (
+            {"intercept_scaling": 100, "C": min(strength, 1e12)} if solver == "liblinear" else {}
+        )
         model = module.LogisticRegression(
-            C=strength, solver=solver.removesuffix("-dual"), tol=tol, max_iter=5000, **extra
+            solver=solver, tol=tol, max_iter=5000, **{"C": strength, **extra}
         )
         return unpack(model.fit(X, y))
 

@@ -30,7 +30,8 @@ def intelex(solver, *tols, penalised=True):
 
 
 # Job: goal, data, whether alpha is 1 / n or 0, and peers. Each peer runs at its default
-# tolerance and, where that stops short, at tighter ones until it is near enough.
+# tolerance and, where that stops short, at tighter ones until it is near enough. Solvers that
+# take far longer than the fastest even to stop short are left out of the two slow jobs.
 JOBS = {
     "logistic 1M x 100": (
         8,
@@ -74,10 +75,9 @@ JOBS = {
         lambda: datasets.many_levels(1_000_000, 100_000),
         True,
         [
-            *sklearn("newton-cg", 1e-4, 1e-6, 1e-7),
-            *sklearn("lbfgs", 1e-4, 1e-6, 1e-7),
-            *sklearn("liblinear", 1e-4, 1e-6),
-            *sklearn("liblinear-dual", 1e-1, 1e-2),
+            *sklearn("newton-cg", 1e-4, 1e-5, 1e-6),
+            *sklearn("lbfgs", 1e-4),
+            *sklearn("liblinear", 1e-4),
             glum_logistic("lbfgs", 1e-7),
         ],
     ),
@@ -85,13 +85,13 @@ JOBS = {
         3,
         datasets.ewt_words,
         True,
-        [*sklearn("newton-cg", 1e-4, 1e-6, 1e-7), *sklearn("lbfgs", 1e-4, 1e-7)],
+        [*sklearn("newton-cg", 1e-4, 1e-5, 1e-6), *sklearn("lbfgs", 1e-4)],
     ),
     "softmax, Fashion-MNIST (one run)": (
         12,
         datasets.fashion,
         True,
-        [*sklearn("newton-cg", 1e-4, 1e-5), *sklearn("lbfgs", 1e-4), *intelex("lbfgs", 1e-4)],
+        [*sklearn("newton-cg", 1e-4, 1e-5, 3e-6)],
     ),
 }
 

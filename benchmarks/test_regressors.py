@@ -39,7 +39,7 @@ def insurance(power):
     policies, claims = datasets.mtpl()
     columns = datasets.MTPL_FACTORS + datasets.MTPL_NUMBERS
     if power == 2:
-        return claims[columns], claims["ClaimAmount"].to_numpy(), np.ones(len(claims))
+        return claims[columns], claims["ClaimAmount"].to_numpy(), None
     exposure = policies["Exposure"].to_numpy()
     totals = policies["ClaimNb" if power == 1 else "Amount"].to_numpy()
     return policies[columns], totals / exposure, exposure
@@ -104,6 +104,6 @@ def test_insurance(race, job, power, goal, name):
 
     def deviance(fitted):
         mean = mean_tweedie_deviance(y, predict(fitted), sample_weight=weights, power=power)
-        return mean * weights.sum()
+        return mean * (len(y) if weights is None else weights.sum())
 
     race(job, goal, name, fit, deviance)

@@ -16,7 +16,7 @@ from fastglm.design._tile import first_non_finite, read_rows, widen_ranges
 from fastglm.families._likelihoods import Likelihood, saturated_poisson
 from fastglm.families.links import LINKS
 from fastglm.linear._diagonal import CentredDiagonal
-from fastglm.linear._passes import DIAGONAL, FULL, MEAN, PREDICTOR, PROBABILITIES
+from fastglm.linear._passes import DIAGONAL, FULL, MEAN, PREDICTOR, PROBABILITIES, TOP_CLASS
 from fastglm.linear.data import Data, predict
 from fastglm.linear.objectives import softmax_hessian
 from fastglm.optim._cholesky import Cholesky
@@ -119,6 +119,7 @@ def test_passes(layout, k, most_rows, most_width, seed):
     assert_allclose(data.predict(likelihood, coef, PREDICTOR).reshape(n, k), eta, atol=1e-13)
     expected = [families.softmax(row if k > 1 else [0, *row]) for row in eta]
     assert_allclose(data.predict(likelihood, coef, PROBABILITIES), expected, 1e-12)
+    assert_array_equal(data.predict(likelihood, coef, TOP_CLASS), np.argmax(expected, axis=1))
 
 
 def test_class_numbers_equal_one_hot_rows():

@@ -217,6 +217,24 @@ def test_means_over_many_orders_of_magnitude(family):
     assert_allclose(GLM(family).fit(X, y).predict(X)[::2], [1e-3, 1, 1e3, 1e6], rtol=1e-4)
 
 
+def test_dispersion_is_not_misled_by_an_outlying_mean():
+    rng = np.random.default_rng(0)
+    x = np.r_[rng.standard_normal(20_000), 300]
+    y = rng.poisson(rng.gamma(1, np.exp(np.minimum(x, 5))))
+    model = GLM("negative_binomial").fit(x[:, None], y)
+    for nearby in (0.99 * model.dispersion_, 1.01 * model.dispersion_):
+        other = GLM(fastglm.NegativeBinomial(nearby)).fit(x[:, None], y)
+        assert other.log_likelihood_ < model.log_likelihood_
+
+
+def test_lbfgs_does_not_stop_on_a_plateau():
+    X, y = problem("gaussian", 60, 5000)
+    model = LinearRegression(alpha=1e-2).fit(X, y)
+    centred = X - X.mean(axis=0)
+    duals = np.linalg.solve(centred @ centred.T + 0.6 * np.eye(60), y - y.mean())
+    assert model.objective_ - 1e-2 / 2 * duals @ (y - y.mean()) < 1e-9 * y.var() / 2
+
+
 def test_starts_that_need_more_than_the_mean():
     X, y = problem("gamma")
     X = abs(X) + 0.1

@@ -16,6 +16,7 @@ cdef struct Entries:
     Py_ssize_t* stops
     const int32_t* columns
     const double* values
+    Py_ssize_t width  # the number of factors, or 0 for sparse rows
     # Where they are copied when the user's arrays cannot be read in place.
     double* buffer
     Py_ssize_t capacity

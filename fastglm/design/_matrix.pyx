@@ -193,7 +193,7 @@ cdef inline void _tally(
 def tally_codes(cnp.ndarray codes not None, int64_t lowest, Py_ssize_t n_codes, weights):
     """The total weight of each code from `lowest` on."""
     cdef Strided x
-    cdef Py_ssize_t size = len(codes), copies = 4 if n_codes < 1024 else 1
+    cdef Py_ssize_t i, size = len(codes), copies = 4 if n_codes < 1024 else 1
     cdef Py_ssize_t step = n_codes if copies == 4 else 0
     describe_vector(codes, size, &x)
     if not _within(&x, size, lowest, lowest + n_codes - 1):
@@ -210,7 +210,10 @@ def tally_codes(cnp.ndarray codes not None, int64_t lowest, Py_ssize_t n_codes, 
             _tally(<const int32_t*> x.data, x.step, size, w, out, step)
         else:
             _tally(<const int64_t*> x.data, x.step, size, w, out, step)
-    return totals.reshape(copies, n_codes).sum(axis=0)
+    out = data_of(totals)
+    for i in range(n_codes, copies * n_codes):
+        out[i % n_codes] += out[i]
+    return totals[:n_codes]
 
 
 @cython.final
@@ -438,14 +441,14 @@ cdef int _read_factors(const Layout* a, const Request* request, Entries* out) no
     cdef int fresh = _reserve(out, request.count * width)
     if fresh < 0:
         return -1
-    if fresh:
+    if fresh:  # the first tile is the tallest, and these are the same in all
         for i in range(out.capacity):
             out.buffer[i] = 1
+        for i in range(request.count):
+            out.starts[i], out.stops[i] = i * width, (i + 1) * width
     cdef int32_t* columns = <int32_t*> (out.buffer + out.capacity)
     cdef const Coded* factor
-    out.values, out.columns = out.buffer, columns
-    for i in range(request.count):
-        out.starts[i], out.stops[i] = i * width, (i + 1) * width
+    out.values, out.columns, out.width = out.buffer, columns, width
     for i in range(width):
         factor = &a.factors[i]
         if factor.codes.kind == INT8:

@@ -12,7 +12,7 @@ cdef class Tile:
     cdef Matrix matrix
     cdef Py_ssize_t k, n_dense, width
     # Arrays with a value per row are laid out (k, capacity).
-    cdef Py_ssize_t count, capacity
+    cdef Py_ssize_t count, most_rows, capacity
     cdef bint by_rows, has_entries
     cdef Panel dense, weighted
     cdef Entries entries

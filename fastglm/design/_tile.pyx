@@ -4,14 +4,16 @@ cimport cython
 cimport numpy as cnp
 from cpython.exc cimport PyErr_CheckSignals
 from libc.math cimport isfinite
-from libc.stdint cimport int32_t
 
 from fastglm.core._arrays cimport (
     allocate, data_of, indices_below, release, writable_doubles, zeros,
 )
 from fastglm.core._blocks cimport Panel, add_inner_products, add_outer_products, moved, panel
-from fastglm.core._vector cimport LANES, load, load_first, padded, splat, store, store_first, vec
-from fastglm.design._matrix cimport Entries, Matrix
+from fastglm.core._vector cimport LANES, load, padded, store
+from fastglm.design._entries cimport (
+    GATHER, GRAM, SCATTER, SCATTER_SQUARES, Operands, add_entries, gather_many, scatter_many,
+)
+from fastglm.design._matrix cimport Matrix
 
 cnp.import_array()
 
@@ -24,8 +26,8 @@ cdef Py_ssize_t _rows_per_tile(Matrix matrix, Py_ssize_t k, bint gram) noexcept:
     if gram:
         # Each tile goes over the whole Gram matrix once.
         return 64 if matrix.n_dense < 256 else 128
-    if row_bytes > 32 * 1024:
-        return 8
+    if row_bytes > 8 * 1024:
+        return max(2, min(32, 512 * 1024 // row_bytes))
     return max(32, min(256, 32 * 1024 // row_bytes & ~7))
 
 
@@ -45,7 +47,7 @@ cdef class Tile:
         self.n_dense, self.width = matrix.n_dense, padded(matrix.n_dense)
         self.by_rows, self.has_entries = matrix.by_rows, matrix.n_columns > matrix.n_dense
         cdef Py_ssize_t i, rows = min(_rows_per_tile(matrix, k, gram), max(n_rows, 1))
-        self.capacity = padded(rows)
+        self.most_rows, self.capacity = rows, padded(rows)
         # The odd cache line keeps columns out of each other's cache sets.
         cdef Py_ssize_t step = self.width if self.by_rows else self.capacity | 8
         cdef Py_ssize_t dense_size = step * (rows if self.by_rows else self.n_dense)
@@ -93,7 +95,7 @@ cdef class Tile:
 
     cdef int read(self, Py_ssize_t start, Py_ssize_t stop) except -1 nogil:
         """Read as many of these rows as fit, and set `count`."""
-        self.count = min(self.capacity, stop - start)
+        self.count = min(self.most_rows, stop - start)
         self.matrix.read_dense(start, self.count, self.dense.data, self.dense.step)
         if self.has_entries and self.matrix.read_entries(start, self.count, &self.entries) < 0:
             with gil:
@@ -113,9 +115,9 @@ cdef class Tile:
             return
         cdef const double* indexed = coef.whole + self.n_dense * self.k
         if self.k == 1:
-            _gather(&self.entries, self.count, indexed, out)
+            add_entries(GATHER, &self.entries, _operands(self, indexed, eta))
         else:
-            _gather_many(&self.entries, self.count, indexed, self.k, self.row_values, eta)
+            gather_many(&self.entries, self.count, indexed, self.k, self.row_values, eta)
 
     cdef void add_transposed(self, const double* r, PerColumn sums, bint squared) noexcept nogil:
         """sums[j, c] += sum over i of x[i, j] r[c, i], with r zero from `count` to a whole vector.
@@ -140,13 +142,13 @@ cdef class Tile:
             return
         cdef double* indexed = sums.whole + self.n_dense * self.k
         if self.k > 1:
-            _scatter_many(
+            scatter_many(
                 &self.entries, self.count, residual, self.k, self.row_values, indexed, squared
             )
         elif squared:
-            _scatter(&self.entries, self.count, r, indexed, True)
+            add_entries(SCATTER_SQUARES, &self.entries, _operands(self, r, panel(indexed, 0)))
         else:
-            _scatter(&self.entries, self.count, r, indexed, False)
+            add_entries(SCATTER, &self.entries, _operands(self, r, panel(indexed, 0)))
 
     cdef void add_gram(self, const double* weights, Panel out) noexcept nogil:
         # out[a, b] += sum over i of x[i, a] weights[i] x[i, b], for b <= a
@@ -168,9 +170,11 @@ cdef class Tile:
             weighted, n_dense, n_dense, count, True,
         )
         if self.has_entries:
-            _add_entry_gram(
-                &self.entries, count, weights, weighted, n_dense, moved(out, n_dense, 0)
-            )
+            add_entries(GRAM, &self.entries, _operands(self, weights, moved(out, n_dense, 0)))
+
+
+cdef inline Operands _operands(Tile tile, const double* given, Panel out) noexcept nogil:
+    return Operands(tile.count, given, out, tile.weighted, tile.n_dense)
 
 
 cdef inline void _clear_stale_rows(Panel x, Py_ssize_t n_dense, Py_ssize_t count) noexcept nogil:
@@ -179,108 +183,6 @@ cdef inline void _clear_stale_rows(Panel x, Py_ssize_t n_dense, Py_ssize_t count
     for i in range(count, padded(count)):
         for j in range(1, n_dense):
             x.data[j * x.step + i] = 0
-
-
-cdef void _gather(
-    const Entries* x, Py_ssize_t count, const double* coef, double* out
-) noexcept nogil:
-    cdef const int32_t* columns = x.columns
-    cdef const double* values = x.values
-    cdef Py_ssize_t i, t, stop
-    cdef double even, odd
-    for i in range(count):
-        t, stop = x.starts[i], x.stops[i]
-        even, odd = out[i], 0
-        while t + 1 < stop:
-            even += values[t] * coef[columns[t]]
-            odd += values[t + 1] * coef[columns[t + 1]]
-            t += 2
-        if t < stop:
-            even += values[t] * coef[columns[t]]
-        out[i] = even + odd
-
-
-cdef inline void _scatter(
-    const Entries* x, Py_ssize_t count, const double* r, double* out, bint squared
-) noexcept nogil:
-    cdef const int32_t* columns = x.columns
-    cdef const double* values = x.values
-    cdef Py_ssize_t i, t
-    cdef double residual
-    for i in range(count):
-        residual = r[i]
-        for t in range(x.starts[i], x.stops[i]):
-            out[columns[t]] += residual * (values[t] * values[t] if squared else values[t])
-
-
-cdef void _gather_many(
-    const Entries* x, Py_ssize_t count, const double* coef, Py_ssize_t k, double* rows, Panel out
-) noexcept nogil:
-    cdef Py_ssize_t i, t, c, lanes, step = padded(k)
-    cdef vec total
-    for i in range(count):
-        c = 0
-        while c < k:
-            lanes, total = min(LANES, k - c), splat(0)
-            for t in range(x.starts[i], x.stops[i]):
-                total = total + x.values[t] * load_first(coef + x.columns[t] * k + c, lanes)
-            store(rows + i * step + c, total)
-            c += LANES
-    for c in range(k):
-        for i in range(count):
-            out.data[c * out.step + i] += rows[i * step + c]
-
-
-cdef void _scatter_many(
-    const Entries* x, Py_ssize_t count, Panel r, Py_ssize_t k, double* rows, double* out,
-    bint squared,
-) noexcept nogil:
-    cdef Py_ssize_t i, t, c, lanes, step = padded(k)
-    cdef double value
-    cdef double* target
-    cdef vec residual
-    for c in range(k):
-        for i in range(count):
-            rows[i * step + c] = r.data[c * r.step + i]
-    for i in range(count):
-        c = 0
-        while c < k:
-            lanes, residual = min(LANES, k - c), load(rows + i * step + c)
-            for t in range(x.starts[i], x.stops[i]):
-                value = x.values[t] * x.values[t] if squared else x.values[t]
-                target = out + x.columns[t] * k + c
-                store_first(target, load_first(target, lanes) + value * residual, lanes)
-            c += LANES
-
-
-cdef void _add_entry_gram(
-    const Entries* x, Py_ssize_t count, const double* weights, Panel weighted, Py_ssize_t n_dense,
-    Panel out,
-) noexcept nogil:
-    """The Gram rows of the indexed columns: weighted histograms of dense columns and of pairs."""
-    cdef const int32_t* columns = x.columns
-    cdef const double* values = x.values
-    cdef Py_ssize_t i, j, a, b, start, vectors = (n_dense + LANES - 1) // LANES
-    cdef double scaled
-    cdef double* target
-    cdef vec dense
-    # Two loops, since a vector store beside single ones in the same cache line stalls both.
-    for i in range(count if n_dense > 1 else 0):
-        for j in range(vectors):
-            dense = load(weighted.data + i * weighted.step + j * LANES)
-            for a in range(x.starts[i], x.stops[i]):
-                target = out.data + columns[a] * out.step + j * LANES
-                store(target, load(target) + values[a] * dense)
-    for i in range(count):
-        start = x.starts[i]
-        for a in range(start, x.stops[i]):
-            target = out.data + columns[a] * out.step
-            scaled = weights[i] * values[a]
-            if n_dense == 1:
-                target[0] += scaled
-            target += n_dense
-            for b in range(start, a + 1):
-                target[columns[b]] += scaled * values[b]
 
 
 cdef inline double _dense_value(Tile tile, Py_ssize_t i, Py_ssize_t j) noexcept nogil:

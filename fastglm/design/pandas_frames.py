@@ -86,7 +86,7 @@ class PandasTable:
                 raise InputTypeError(
                     f"Column {self.names[column]!r} of X cannot be a factor: {error}."
                 ) from error
-        return coded_with_missing(codes, len(levels), lambda at: levels[at].tolist(), declared)
+        return coded_with_missing(codes, len(levels), lambda at: levels.take(at).tolist(), declared)
 
     def block(self, columns: Sequence[int]) -> Any:
         return [self.numbers(column) for column in columns]

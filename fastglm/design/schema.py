@@ -79,6 +79,8 @@ class Schema:
         """The names of matrix columns other than the ones."""
         if not len(columns):
             return []
+        if self.keys is None and not self.factors and not self.roles:
+            return [f"x{j}" for j in (columns - 1).tolist()]
 
         def name(position: int) -> str:
             return f"x{position}" if self.keys is None else str(self.keys[position])

@@ -7,7 +7,7 @@ import numpy as np
 from fastglm.core._scan import summarize
 from fastglm.core.types import Floats
 
-# The search covers these values of dispersion * mean, the variance's excess over Poisson's.
+# The search covers these values of dispersion * mean of y, the variance's excess over Poisson's.
 LEAST_EXCESS, MOST_EXCESS = 1e-6, 1e30
 
 
@@ -25,6 +25,8 @@ class DispersionEstimator:
         def total(values: Floats) -> float:
             return summarize(values, self.weights)[2]
 
+        # An outlying row can have a vast mean at little cost, and its square must stay finite.
+        means = np.minimum(means, 1e140)
         errors = means - self.y
         excess = total(errors**2 - self.y)
         if excess <= 0:
@@ -41,7 +43,7 @@ class DispersionEstimator:
                 known[log_dispersion] = (counts + rows) * theta
             return known[log_dispersion]
 
-        log_mean = math.log(total(means) / self.totals.sum())
+        log_mean = math.log(total(self.y) / self.totals.sum())
         least, most = math.log(LEAST_EXCESS) - log_mean, math.log(MOST_EXCESS) - log_mean
         near = min(max(math.log(guess or excess / total(means**2)), least), most)
         step = math.copysign(0.01 if guess else 0.5, score(near))

@@ -8,6 +8,7 @@ FULL: int
 PREDICTOR: int
 MEAN: int
 PROBABILITIES: int
+TOP_CLASS: int
 
 class Sums:
     loss: float

@@ -8,7 +8,7 @@ from libc.string cimport memset
 from fastglm.core._arrays cimport aligned_zeros, doubles, doubles_or_null, writable_doubles
 from fastglm.core._blocks cimport panel
 from fastglm.core._vector cimport (
-    LANES, at_most, lane_sum, load, load_first, padded, splat, store, vec,
+    LANES, at_least, at_most, if_less, lane_sum, load, load_first, padded, splat, store, vec,
 )
 from fastglm.design._matrix cimport Matrix
 from fastglm.design._tile cimport PerColumn, Tile
@@ -28,6 +28,7 @@ cpdef enum:
     PREDICTOR = 0
     MEAN = 1
     PROBABILITIES = 2  # the means of coupled predictors, or 1 - mean and the mean of a lone one
+    TOP_CLASS = 3  # the number of the greatest predictor, or whether a lone one is positive
 
 cdef enum:
     FEW_PRODUCTS = 100_000
@@ -102,6 +103,16 @@ cdef void _add_hessian(
         b += 1
         if b > a:
             a, b = a + 1, 0
+
+
+cdef int _add_into(total, part) except -1:
+    # NumPy would warn of the infinities that a trial step may bring.
+    cdef Py_ssize_t i, size = total.size
+    cdef double* out = writable_doubles(total, size)
+    cdef const double* added = doubles(part, size)
+    for i in range(size):
+        out[i] += added[i]
+    return 0
 
 
 cdef inline int _check_rows(Matrix matrix, Py_ssize_t start, Py_ssize_t stop) except -1:
@@ -196,9 +207,9 @@ cdef class Sums:
     def merge(self, Sums other not None):
         self.loss += other.loss
         self.least_curvature = min(self.least_curvature, other.least_curvature)
-        self.gradient += other.gradient
+        _add_into(self.gradient, other.gradient)
         if self.curvature is not None:
-            self.curvature += other.curvature
+            _add_into(self.curvature, other.curvature)
 
     def add_ridge(self, ridge, coef):
         """Add the gradient of sum(ridge * coef^2) / 2, and return that sum."""
@@ -216,9 +227,23 @@ cdef class Sums:
         return 0.5 * lane_sum(total)
 
 
+cdef inline void _top_classes(const Rows* rows) noexcept nogil:
+    """Replace the first predictor by the winning class. A tie goes to the earlier one."""
+    cdef Py_ssize_t i, c, lone = rows.predictors == 1
+    cdef vec eta, top, winner
+    for i in range(rows.count // LANES):
+        top, winner = splat(0 if lone else -INFINITY), splat(0)
+        for c in range(rows.predictors):
+            eta = load(rows.eta + c * rows.step + i * LANES)
+            winner, top = if_less(top, eta, splat(c + lone), winner), at_least(top, eta)
+        store(rows.eta + i * LANES, winner)
+
+
 cpdef Py_ssize_t output_width(Likelihood likelihood, int output) except -1:
     if likelihood is None:
         raise TypeError("expected a likelihood")
+    if output == TOP_CLASS:
+        return 1
     return max(likelihood.predictors, 2 if output == PROBABILITIES else 1)
 
 
@@ -269,7 +294,9 @@ cpdef bint predict_rows(
             for c in range(k):
                 for i in range(rows.count // LANES):
                     poison = poison + 0. * load(rows.eta + c * rows.step + i * LANES)
-            if output != PREDICTOR:
+            if output == TOP_CLASS:
+                _top_classes(&rows)
+            elif output != PREDICTOR:
                 likelihood.to_means(&rows, complement if both_sides else NULL)
             for c in range(width):
                 for i in range(tile.count):

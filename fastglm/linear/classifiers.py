@@ -1,6 +1,5 @@
 """Logistic and softmax regression."""
 
-import math
 from dataclasses import KW_ONLY, dataclass
 from typing import Any, ClassVar, Literal
 
@@ -18,7 +17,7 @@ from fastglm.core.errors import InputError, ParameterError, listing, shown
 from fastglm.core.labels import ClassWeight, encode_labels, weight_of_classes
 from fastglm.core.types import Array, Floats, Indices
 from fastglm.families.distributions import BINOMIAL, Multinomial
-from fastglm.linear._passes import PREDICTOR, PROBABILITIES
+from fastglm.linear._passes import PREDICTOR, PROBABILITIES, TOP_CLASS
 from fastglm.linear.fitting import Fit
 from fastglm.linear.model import LinearModel, Response
 from fastglm.linear.predictor import Predictor
@@ -60,9 +59,15 @@ class Classifier(LinearModel):
         results["deviance_"] = max(cross_entropy - 2 * float(entropy), 0.0)
         results["log_likelihood_"] = -cross_entropy / 2
 
+    def _cutoffs(self) -> Floats | None:
+        """What each linear predictor must exceed, if the most probable class is not the answer."""
+        return None
+
     def _choose(self, eta: Floats) -> Array:
-        """The predicted place among the classes, from the linear predictors."""
-        return eta.argmax(axis=1)
+        """The predicted place among the classes."""
+        cutoffs = self._cutoffs()
+        eta = eta if cutoffs is None else eta - cutoffs
+        return eta > 0 if eta.ndim == 1 else eta.argmax(axis=1)
 
     def decision_function(self, X: Any, offset: Any = None) -> Floats:
         """The log odds of the second class if there are two, else a score for each class."""
@@ -82,8 +87,12 @@ class Classifier(LinearModel):
 
     def predict(self, X: Any, offset: Any = None) -> Array:
         """The class of each row."""
-        places = self._choose(self._predict(X, offset, PREDICTOR))
-        return self.__dict__["classes_"].take(places)
+        self._fitted()
+        if self._cutoffs() is None:
+            places = self._predict(X, offset, TOP_CLASS)
+        else:
+            places = self._choose(self._predict(X, offset, PREDICTOR))
+        return self.__dict__["classes_"][places.astype(np.intp)]
 
     def score(self, X: Any, y: Any, sample_weight: Any = None, offset: Any = None) -> float:
         """The weighted share of rows whose class is predicted."""
@@ -156,15 +165,15 @@ class LogisticRegression(Classifier):
                 f"y has {n_classes}."
             )
 
-    def _choose(self, eta: Floats) -> Array:
-        prior = self.__dict__["class_prior_"]
+    def _cutoffs(self) -> Floats | None:
         if self.threshold == 0.5:
-            return eta > 0 if eta.ndim == 1 else eta.argmax(axis=1)
+            return None
+        prior = self.__dict__["class_prior_"]
         self._check_threshold(len(prior))
-        if eta.ndim > 1:
-            return (eta - np.log(prior)).argmax(axis=1)
+        if len(prior) > 2:
+            return np.log(prior)
         threshold = prior[1] if self.threshold == "prior" else self.threshold
-        return eta > math.log(threshold / (1 - threshold))
+        return np.log([threshold / (1 - threshold)])
 
 
 @dataclass(eq=False, repr=False)

@@ -96,7 +96,15 @@ class Data:
     def sums(self, likelihood: Likelihood, coef: Floats, mode: int) -> Sums:
         """The weighted mean loss, its gradient, and the curvature that `mode` asks for."""
         matrix = self.matrix
-        arguments = (matrix, likelihood, self.y, self.weights, 1 / self.total_weight, self.offset, coef)
+        arguments = (
+            matrix,
+            likelihood,
+            self.y,
+            self.weights,
+            1 / self.total_weight,
+            self.offset,
+            coef,
+        )
         if matrix.n_rows * len(coef) ** 2 < TOO_SMALL_TO_COST:
             total = Sums(matrix, likelihood, mode)
             total.add_rows(*arguments, 0, matrix.n_rows)

@@ -3,6 +3,7 @@
 import numpy as np
 
 from fastglm.backends.threads import parallel_map
+from fastglm.core._scan import dot
 from fastglm.core.types import Floats
 from fastglm.linear._diagonal import CentredDiagonal
 from fastglm.linear._passes import DIAGONAL, FULL, MEAN, NO_CURVATURE, PREDICTOR, Sums
@@ -37,6 +38,13 @@ class PenalisedLoss:
 
     def curvature(self, point: Point) -> Solve:
         raise NotImplementedError
+
+    def gap_bound(self, point: Point) -> float:
+        # The ridge alone curves the objective this much, whatever the data add.
+        ridge, gradient = self.problem.ridge, point.gradient
+        if ridge is None:
+            return 0.0
+        return 0.5 * dot(gradient, gradient / np.where(ridge > 0, ridge, np.inf))
 
     def is_clearly_regular(self, point: Point) -> bool:
         """Whether the curvature here proves that no column is aliased."""

@@ -21,6 +21,8 @@ from fastglm.optim.objective import Minimum, Point, Solve, Tolerance
 MAX_MATRIX_SIZE = 4096
 # Up to this cost in evaluations, the Hessian beats L-BFGS even on easy problems.
 CHEAP_HESSIAN = 12
+# Newton's method that needs more is creeping along the edge of the family's range.
+MAX_NEWTON_STEPS = 200
 SAMPLE_ROWS_PER_COEFFICIENT = 24
 # Below this many nanoseconds for a pass, a sample saves less than it costs to set up.
 MIN_SAMPLED_COST = 1e6
@@ -108,19 +110,20 @@ def _plan(problem: Problem, solver: str) -> list[tuple[PenalisedLoss, float]]:
             "Use solver='auto' or 'lbfgs', which need no such matrix.",
         )
         hessian.curvature_cost = 0
-        return [(hessian, math.inf)]
+        return [(hessian, MAX_NEWTON_STEPS)]
     models: list[PenalisedLoss] = []
     if hessian.size <= MAX_MATRIX_SIZE and fits_in_memory(hessian.n_bytes):
         sampled = problem.data.matrix.n_rows / (SAMPLE_ROWS_PER_COEFFICIENT * hessian.size)
         if hessian.curvature_cost <= CHEAP_HESSIAN * min(max(sampled / 4, 1), 4):
-            return [(hessian, math.inf)]
+            return [(hessian, MAX_NEWTON_STEPS)]
         models.append(hessian)
     if problem.likelihood.coupled and problem.data.matrix.n_columns <= MAX_MATRIX_SIZE:
         blocks = ClassBlockObjective(problem)
         if blocks.step_cost < 3 and fits_in_memory(blocks.n_bytes):
             models.insert(0, blocks)
     allowances = [model.curvature_cost * (2 if model is hessian else 0.5) for model in models]
-    return list(zip([DiagonalObjective(problem), *models], [*allowances, math.inf], strict=True))
+    allowances.append(MAX_NEWTON_STEPS if hessian in models else math.inf)
+    return list(zip([DiagonalObjective(problem), *models], allowances, strict=True))
 
 
 def _climb(

@@ -14,6 +14,8 @@ from fastglm.optim.line_search import search_line
 from fastglm.optim.objective import Fidelity, Minimum, NotFinite, Objective, Point, Solve, Tolerance
 
 MEMORY = 10
+# Above this many coefficients, sweeping the memory rivals a pass, and half of it does as well.
+LONG_VECTOR = 200_000
 # Where the loss is not convex, secants from far away mislead; they only rescue slow scoring.
 PLAIN_SCORING_STEPS = 30
 
@@ -47,7 +49,10 @@ def minimize(
         if gaps:
             progress.record(point.value, gap, target)
         gaps.append(gap)
-        remaining = _remaining_partial(gaps) if partial else _remaining(gaps, age)
+        remaining = _remaining_partial(gaps) if partial else _remaining(gaps, exact and not age)
+        if partial and 1e-4 * target < remaining <= target:
+            # L-BFGS can linger on a plateau for a dozen steps, which looks like the end.
+            remaining = max(remaining, target * objective.gap_bound(point) / tolerance.promised)
         if remaining <= target or abs(gap) <= 1e-26 * scale:
             if exact and len(gaps) <= max_steps:
                 # So near the optimum the model is right, and its step needs no pass to confirm.
@@ -75,18 +80,20 @@ def minimize(
         elif rebuild and not partial and (exact or len(gaps) < PLAIN_SCORING_STEPS):
             secants = None
         else:
-            secants = secants or Secants(len(gradient), MEMORY)
+            secants = secants or Secants(
+                len(gradient), MEMORY // (1 + (len(gradient) > LONG_VECTOR))
+            )
             secants.push(point.x, moved.x, gradient, moved.gradient)
         point, age = moved, age + 1
         if rebuild:
             model, age = objective.curvature(point), 0
 
 
-def _remaining(gaps: list[float], age: int) -> float:
-    """A cautious gap under a whole matrix: an old one is trusted as far as it has proved itself."""
+def _remaining(gaps: list[float], trusted: bool) -> float:
+    """A cautious gap under a whole matrix, which unless it is the Hessian must prove itself."""
     if gaps[-1] < 0:
         return math.inf
-    if not age:
+    if trusted:
         return gaps[-1]
     return gaps[-1] * (10 if len(gaps) > 1 and gaps[-1] < 0.2 * gaps[-2] else 100)
 

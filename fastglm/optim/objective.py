@@ -43,6 +43,9 @@ class Objective(Protocol):
 
     def curvature(self, point: Point) -> Solve: ...
 
+    def gap_bound(self, point: Point) -> float:
+        """A proven limit on the gap to the optimum, or 0 if none is known."""
+
 
 @dataclass(slots=True)
 class Tolerance:
@@ -54,6 +57,10 @@ class Tolerance:
     # Aim this many times nearer, and below `ceiling`, as far as rounding allows.
     strictness: float = 1.0
     ceiling: float = math.inf
+
+    @property
+    def promised(self) -> float:
+        return self.relative * self.scale
 
     def acceptable(self, value: float) -> float:
         floor = 1e-3 * self.scale
