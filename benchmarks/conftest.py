@@ -1,5 +1,6 @@
 """Times each contender with pytest-benchmark, and prints objectives and ratios at the end."""
 
+import gc
 import time
 import warnings
 from collections import defaultdict
@@ -26,8 +27,8 @@ GOALS = {}
 def race(benchmark):
     """Run one contender of a job; `judge` turns what it returns into an objective."""
 
-    def run(job, goal, name, work, judge):
-        benchmark.group, GOALS[job] = job, goal
+    def run(job, goal, name, work, judge, near_enough=NEAR_ENOUGH):
+        benchmark.group, GOALS[job] = job, (goal, near_enough)
         durations, outcomes = [], []
 
         def timed():
@@ -35,15 +36,17 @@ def race(benchmark):
             outcomes[:] = [work()]
             durations.append(time.perf_counter() - start)
 
-        # Let the last contender's threads stop spinning.
+        # Free the last contender's memory, and let its threads stop spinning.
+        gc.collect()
         time.sleep(0.3)
         with warnings.catch_warnings():
             warnings.simplefilter("ignore")
-            if name == "fastglm" or not job.endswith("(one run)"):
+            slow = job.endswith("(one run)") or name in ("statsmodels GLM", "statsmodels OLS")
+            if name == "fastglm" or not slow:
                 timed()
             rounds = min(max(int(SECONDS_EACH / durations[0]), 2), 5000) if durations else 1
             benchmark.pedantic(timed, rounds=rounds)
-        objective = benchmark.extra_info["objective"] = float(judge(outcomes[0]))
+        objective = benchmark.extra_info["objective"] = float(judge(outcomes.pop()))
         RESULTS[job].append(Result(name, min(durations), objective))
 
     return run
@@ -52,6 +55,7 @@ def race(benchmark):
 def pytest_terminal_summary(terminalreporter):
     write = terminalreporter.write_line
     for job, results in RESULTS.items():
+        goal, near_enough = GOALS[job]
         best = min(result.objective for result in results)
         ours = next((result for result in results if result.name == "fastglm"), None)
         terminalreporter.section(job, sep="-")
@@ -59,8 +63,8 @@ def pytest_terminal_summary(terminalreporter):
         rivals = []
         for result in sorted(results, key=lambda result: result.seconds):
             gap = (result.objective - best) / abs(best)
-            ratio = f"{result.seconds / ours.seconds:.1f}x" if ours else ""
-            note = "" if gap <= NEAR_ENOUGH else "  stopped short"
+            ratio = f"{result.seconds / ours.seconds:.2f}x" if ours else ""
+            note = "" if gap <= near_enough else "  stopped short"
             rivals += [result] if result is not ours and not note else []
             write(
                 f"{result.name:44}{1e3 * result.seconds:>11,.4f} ms{result.objective:>18.11g}"
@@ -68,7 +72,5 @@ def pytest_terminal_summary(terminalreporter):
             )
         if ours and rivals:
             ratio = rivals[0].seconds / ours.seconds
-            verdict = "met" if ratio >= GOALS[job] else "MISSED"
-            write(
-                f"=> {ratio:.1f}x against {rivals[0].name}; goal {GOALS[job]}x {verdict}", bold=True
-            )
+            verdict = "met" if ratio >= goal else "MISSED"
+            write(f"=> {ratio:.2f}x against {rivals[0].name}; goal {goal}x {verdict}", bold=True)

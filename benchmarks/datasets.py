@@ -128,3 +128,27 @@ def nist(name):
     if X.shape[1] == 1:
         X = X ** np.arange(1, len(certified) - intercept + 1)
     return X, table[:, 0], intercept, np.array(list(certified.values()))
+
+
+def adult():
+    """The census frame as it comes, unscaled, and whether income exceeds 50K."""
+    table = pd.read_csv(need("adult.data.gz"), header=None, skipinitialspace=True)
+    return table.iloc[:, :-1], (table.iloc[:, -1] == ">50K").to_numpy()
+
+
+def california():
+    table = np.loadtxt(need("cal_housing.data.gz"), delimiter=",")
+    return table[:, :-1], table[:, -1]
+
+
+def sparse_rows(n_rows, n_columns, per_row, seed=0):
+    """One normal value in each of `per_row` bands of columns, and labels."""
+    rng = np.random.default_rng(seed)
+    band = n_columns // per_row
+    columns = rng.integers(band, size=(n_rows, per_row), dtype=np.int32)
+    columns += band * np.arange(per_row, dtype=np.int32)
+    starts = np.arange(n_rows + 1, dtype=np.int32) * per_row
+    values = rng.standard_normal(n_rows * per_row)
+    X = sp.csr_matrix((values, columns.ravel(), starts), shape=(n_rows, n_columns))
+    eta = X @ rng.normal(0, 2 / np.sqrt(per_row), n_columns)
+    return X, (eta + rng.logistic(size=n_rows) > 0).astype(np.float64)

@@ -10,6 +10,7 @@ _NAMES_BY_MODULE = {
         "AutoRidgeWarning",
         "ConvergenceWarning",
         "DataConversionWarning",
+        "DivergenceError",
         "InputError",
         "InputTypeError",
         "MemoryLimitError",
@@ -18,6 +19,7 @@ _NAMES_BY_MODULE = {
         "SeparationWarning",
     ],
     "core.settings": ["config"],
+    "families.custom": ["Family"],
     "families.distributions": ["NegativeBinomial", "Tweedie"],
     "linear.classifiers": ["LogisticRegression", "SoftmaxRegression"],
     "linear.regressors": ["GLM", "LinearRegression", "PoissonRegression"],
@@ -27,6 +29,8 @@ __all__ = sorted(_MODULE_OF)
 
 
 def __getattr__(name: str) -> object:
+    if name == "optim":
+        return import_module("fastglm.optim")
     if name not in _MODULE_OF:
         raise AttributeError(f"module 'fastglm' has no attribute {name!r}")
     value = globals()[name] = getattr(import_module(f"fastglm.{_MODULE_OF[name]}"), name)
@@ -34,4 +38,4 @@ def __getattr__(name: str) -> object:
 
 
 def __dir__() -> list[str]:
-    return [*__all__, "__version__"]
+    return [*__all__, "optim", "__version__"]

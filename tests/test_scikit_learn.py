@@ -16,10 +16,23 @@ from sklearn.utils.estimator_checks import parametrize_with_checks
 import fastglm
 from tests.support import MODELS, means, problem
 
+DESCENDERS = [fastglm.LinearRegression(solver="adam"), fastglm.LogisticRegression(solver="sgd")]
+NOISY = "a weight changes a row's step, while copies change the number and order of steps"
+
+
+def exceptions(estimator):
+    checks = (f"check_sample_weight_equivalence_on_{form}_data" for form in ("dense", "sparse"))
+    return dict.fromkeys(checks, NOISY) if estimator.solver != "auto" else {}
+
 
 @pytest.mark.filterwarnings("ignore::fastglm.SeparationWarning", "ignore::fastglm.AutoRidgeWarning")
+# Some checks use classes that several columns separate, which descent rightly warns of.
+@pytest.mark.filterwarnings("ignore:.*Set more epochs")
 @pytest.mark.filterwarnings("always::fastglm.DataConversionWarning")
-@parametrize_with_checks([fastglm.GLM(), *(MODELS[kind]() for kind in MODELS if kind != "probit")])
+@parametrize_with_checks(
+    [fastglm.GLM(), *DESCENDERS, *(MODELS[kind]() for kind in MODELS if kind != "probit")],
+    expected_failed_checks=exceptions,
+)
 def test_estimator_checks(estimator, check):
     check(estimator)
 

@@ -26,6 +26,10 @@ class MemoryLimitError(MemoryError):
     """The work would not fit in the memory that is left."""
 
 
+class DivergenceError(ArithmeticError):
+    """Gradient descent moved away from the optimum, since its rate is too high."""
+
+
 class NotFittedError(ValueError, AttributeError):
     """The model was used before `fit`. Once scikit-learn is loaded, this is also its error."""
 

@@ -72,7 +72,14 @@ class Estimator:
         if hasattr(self, "_metadata_request"):
             return get_routing_for_object(self._metadata_request)
         request = MetadataRequest(owner=type(self).__name__)
-        for method in ("fit", "predict", "predict_proba", "decision_function", "score"):
+        for method in (
+            "fit",
+            "partial_fit",
+            "predict",
+            "predict_proba",
+            "decision_function",
+            "score",
+        ):
             if hasattr(self, method):
                 for name in signature(getattr(self, method)).parameters.keys() - {"X", "y"}:
                     getattr(request, method).add_request(param=name, alias=None)
@@ -91,6 +98,10 @@ class Estimator:
     def set_fit_request(self, **aliases: Request) -> Self:
         """Ask scikit-learn's metadata routing for arguments of `fit`."""
         return self._request("fit", aliases)
+
+    def set_partial_fit_request(self, **aliases: Request) -> Self:
+        """Ask scikit-learn's metadata routing for arguments of `partial_fit`."""
+        return self._request("partial_fit", aliases)
 
     def set_predict_request(self, **aliases: Request) -> Self:
         """Ask scikit-learn's metadata routing for arguments of `predict`."""

@@ -23,8 +23,17 @@ def holds_text(y: Array) -> bool:
     )
 
 
-def encode_labels(y: Array, rows: Indices | None = None) -> tuple[Array, Floats]:
-    """The sorted classes, and each row's place among them."""
+def encode_labels(
+    y: Array, rows: Indices | None = None, known: Array | None = None
+) -> tuple[Array, Floats]:
+    """The sorted classes, or the `known` ones, and each row's place among them."""
+    if known is not None:
+        labels, among_labels = encode_labels(y, rows)
+        place_of = {label: float(place) for place, label in enumerate(known.tolist())}
+        if unknown := [label for label in labels.tolist() if label not in place_of]:
+            raise InputError(f"y has {listing(unknown)}, but the classes are {listing(known)}.")
+        places = np.array([place_of[label] for label in labels.tolist()])
+        return known, places[among_labels.astype(np.intp)]
     if y.dtype.kind == "O":
         return _encode_objects(y, rows)
     if y.dtype.kind not in "iubfc":

@@ -30,13 +30,18 @@ class Progress:
         self._draw_after = monotonic() + QUIET_SECONDS if label else math.inf
         self._bar: Any = None
 
-    def record(self, value: float, gap: float = 0.0, target: float = 1.0) -> None:
-        """Note a step that leaves an estimated `gap` to the optimum, which must reach `target`."""
+    def record(
+        self, value: float, gap: float = 0.0, target: float = 1.0, done: float = 1.0
+    ) -> None:
+        """Note a step. The bar follows the `gap` down to `target`, or else shows `done`."""
         self.values.append(value)
         if monotonic() > self._draw_after:
-            self._draw(value, gap, target)
+            if 0 < target < gap:
+                # The gap shrinks by a steady factor per step, so its logarithm tracks time.
+                done = math.log(value / gap) / math.log(value / target) if gap < value else 0.0
+            self._draw(value, done)
 
-    def _draw(self, value: float, gap: float, target: float) -> None:
+    def _draw(self, value: float, done: float) -> None:
         if self._bar is None:
             if not _someone_is_watching():
                 self._draw_after = math.inf
@@ -45,10 +50,6 @@ class Progress:
 
             layout = "{desc} {percentage:3.0f}%|{bar}| {elapsed}{postfix}"
             self._bar = tqdm(desc=self._label, total=1.0, leave=False, bar_format=layout)
-        # The gap shrinks by a steady factor per step, so its logarithm tracks time.
-        done = 1.0
-        if 0 < target < gap:
-            done = math.log(value / gap) / math.log(value / target) if gap < value else 0.0
         self._bar.n = max(self._bar.n, done)
         self._bar.set_postfix_str(f"step {len(self.values)}, objective {value:.8g}")
         self._draw_after = monotonic() + 0.1

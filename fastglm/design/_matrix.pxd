@@ -31,6 +31,7 @@ cdef struct Layout:
     Strided indices
     Strided values
     const Py_ssize_t* rows  # NULL for all rows
+    bint shuffled
     const double* shift  # NULL for none
 
 

@@ -36,6 +36,7 @@ cdef struct Request:
     const Py_ssize_t* rows
     Py_ssize_t start
     Py_ssize_t count
+    Py_ssize_t listed  # how far `rows` goes on, for prefetching
     # Read `width` adjacent values of each, less `shift`, to every `step`-th place of `out`.
     Py_ssize_t width
     const double* shift
@@ -64,6 +65,7 @@ cdef inline void _convert_row(
         prefetch(later + j)
         _convert_vector(source, shift, out, j)
         j += LANES
+    prefetch(later + width - 1)
     _convert_vector(source, shift, out, width - LANES)
 
 
@@ -72,14 +74,16 @@ cdef inline void _read_typed(const number* data, Py_ssize_t stride, Request* r) 
     cdef double shift = r.shift[0] if r.shift else 0
     cdef double* out = r.out
     cdef const number* source = data + r.start * stride
+    cdef const number* later
     if width > 1:
-        ahead = stride * (1 + PREFETCH_BYTES // (width * sizeof(number)))
+        ahead = 1 + PREFETCH_BYTES // (width * sizeof(number))
         for i in range(count):
             source = data + (r.rows[i] if r.rows else r.start + i) * stride
+            later = data + _later_row(r, i, ahead) * stride
             if r.shift:
-                _convert_row(source, r.shift, out + i * r.step, width, source + ahead)
+                _convert_row(source, r.shift, out + i * r.step, width, later)
             else:
-                _convert_row(source, NULL, out + i * r.step, width, source + ahead)
+                _convert_row(source, NULL, out + i * r.step, width, later)
     elif r.rows:
         for i in range(count):
             out[i] = <double> data[r.rows[i] * stride] - shift
@@ -117,17 +121,23 @@ cdef void _read(const Strided* x, Request* request) noexcept nogil:
         _read_typed(<const uint64_t*> x.data, x.step, request)
 
 
-cdef inline Request _request(
-    const Py_ssize_t* rows, Py_ssize_t start, Py_ssize_t count
-) noexcept nogil:
-    cdef Request request
-    request.rows, request.start, request.count = NULL, start, count
-    request.width, request.shift, request.out, request.step = 1, NULL, NULL, 1
-    if rows and rows[start + count - 1] - rows[start] == count - 1:
-        request.start = rows[start]  # rows ascend, so these are one run
-    elif rows:
-        request.rows = rows + start
+cdef inline Request _run(Py_ssize_t start, Py_ssize_t count) noexcept nogil:
+    return Request(NULL, start, count, 0, 1, NULL, NULL, 1)
+
+
+cdef inline Request _request(Matrix matrix, Py_ssize_t start, Py_ssize_t count) noexcept nogil:
+    cdef const Py_ssize_t* rows = matrix.layout.rows
+    if not rows:
+        return _run(start, count)
+    if not matrix.layout.shuffled and rows[start + count - 1] - rows[start] == count - 1:
+        return _run(rows[start], count)  # ascending rows that span no more than their number
+    cdef Request request = _run(start, count)
+    request.rows, request.listed = rows + start, matrix.n_rows - start
     return request
+
+
+cdef inline Py_ssize_t _later_row(const Request* r, Py_ssize_t i, Py_ssize_t ahead) noexcept nogil:
+    return r.rows[min(i + ahead, r.listed - 1)] if r.rows else r.start + i + ahead
 
 
 cdef inline void _look_up(
@@ -348,14 +358,24 @@ cdef class Matrix:
 
     def take(self, rows):
         """A view of some rows, listed in ascending order."""
-        cdef const Py_ssize_t* index = indices_below(rows, self.n_rows)
-        if _count_descents(<const int64_t*> index, len(rows)):
+        cdef Matrix view = self.shuffled(rows)
+        if _count_descents(<const int64_t*> view.layout.rows, view.n_rows):
             raise ValueError("rows must ascend")
+        view.layout.shuffled = False
+        return view
+
+    def shuffled(self, rows):
+        """A view of some rows in any order."""
+        indices_below(rows, self.n_rows)
         cdef Matrix view = self._view()
         view.rows = rows.copy() if self.rows is None else self.rows[rows]
         view.layout.rows = <const Py_ssize_t*> cnp.PyArray_DATA(view.rows)
-        view.n_rows = len(rows)
+        view.layout.shuffled, view.n_rows = True, len(rows)
         return view
+
+    @property
+    def is_sparse(self):
+        return self.layout.sparse
 
     def pattern(self):
         """These rows with 1 for each non-zero sparse value; None if there are no sparse columns."""
@@ -404,7 +424,7 @@ cdef class Matrix:
         self, Py_ssize_t start, Py_ssize_t count, double* out, Py_ssize_t step
     ) noexcept nogil:
         """Fill all but the ones: `step` parts the rows if `by_rows`, else the columns."""
-        cdef Request request = _request(self.layout.rows, start, count)
+        cdef Request request = _request(self, start, count)
         cdef const double* shift = self.layout.shift
         cdef Py_ssize_t j
         if self.by_rows:
@@ -418,7 +438,7 @@ cdef class Matrix:
 
     cdef int read_entries(self, Py_ssize_t start, Py_ssize_t count, Entries* out) noexcept nogil:
         """Fill in the factor or sparse part of some rows. Returns -1 if memory runs out."""
-        cdef Request request = _request(self.layout.rows, start, count)
+        cdef Request request = _request(self, start, count)
         if self.layout.sparse:
             return _read_sparse(&self.layout, &request, out)
         return _read_factors(&self.layout, &request, out)
@@ -482,7 +502,7 @@ cdef int _read_sparse(const Layout* a, const Request* request, Entries* out) noe
     while first < request.count:
         # Rows that follow one another in memory are converted together.
         last = first if request.rows else request.count - 1
-        run = _request(NULL, out.starts[first], out.stops[last] - out.starts[first])
+        run = _run(out.starts[first], out.stops[last] - out.starts[first])
         run.out = out.buffer + filled
         _read(&a.values, &run)
         if a.indices.kind == INT32:

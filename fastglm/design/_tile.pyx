@@ -9,7 +9,7 @@ from fastglm.core._arrays cimport (
     allocate, data_of, indices_below, release, writable_doubles, zeros,
 )
 from fastglm.core._blocks cimport Panel, add_inner_products, add_outer_products, moved, panel
-from fastglm.core._vector cimport LANES, load, padded, store
+from fastglm.core._vector cimport LANES, at_least, at_most, load, padded, store
 from fastglm.design._entries cimport (
     GATHER, GRAM, SCATTER, SCATTER_SQUARES, Operands, add_entries, gather_many, scatter_many,
 )
@@ -243,7 +243,7 @@ def widen_ranges(Matrix matrix not None, groups, ranges, Py_ssize_t start, Py_ss
     `groups` has a number for each of these rows; `ranges` is (3, groups, columns).
     """
     cdef Tile tile = _plain_tile(matrix, start, stop)
-    cdef Py_ssize_t i, j, t, width = matrix.n_columns, size = ranges.shape[1] * width
+    cdef Py_ssize_t i, j, t, whole, width = matrix.n_columns, size = ranges.shape[1] * width
     if len(groups) != stop - start:
         raise ValueError("expected a group for each row")
     cdef const Py_ssize_t* group = indices_below(groups, ranges.shape[1])
@@ -254,13 +254,22 @@ def widen_ranges(Matrix matrix not None, groups, ranges, Py_ssize_t start, Py_ss
             tile.read(start, stop)
             for i in range(tile.count):
                 row = out + group[i] * width
-                for j in range(tile.n_dense):
+                whole = tile.n_dense // LANES if tile.by_rows else 0
+                for j in range(whole):
+                    _widen_vector(row + j * LANES, size, moved(tile.dense, i, j * LANES).data)
+                for j in range(whole * LANES, tile.n_dense):
                     _widen(row + j, size, _dense_value(tile, i, j))
                 if tile.has_entries:
                     row += tile.n_dense
                     for t in range(tile.entries.starts[i], tile.entries.stops[i]):
                         _widen(row + tile.entries.columns[t], size, tile.entries.values[t])
             start, group = start + tile.count, group + tile.count
+
+
+cdef inline void _widen_vector(double* cell, Py_ssize_t step, const double* x) noexcept nogil:
+    store(cell, at_most(load(cell), load(x)))
+    store(cell + step, at_least(load(cell + step), load(x)))
+    store(cell + 2 * step, load(cell + 2 * step) + 1.)
 
 
 cdef inline void _widen(double* cell, Py_ssize_t step, double value) noexcept nogil:

@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from numbers import Integral
-from typing import Any
+from typing import Any, NoReturn
 
 import numpy as np
 
@@ -117,13 +117,23 @@ class Schema:
             )
         return {position: found[self.keys[position]] for position in needed}
 
+    def roles_in(self, moved: dict[int, int] | None) -> dict[str, int]:
+        if moved is None:
+            return self.roles
+        return {role: moved[at] for role, at in self.roles.items() if at in moved}
+
     def matrix(
-        self, table: Table, moved: dict[int, int] | None, average: bool, weights: Floats | None
+        self,
+        table: Table,
+        moved: dict[int, int] | None,
+        average: bool,
+        weights: Floats | None,
+        for_fit: bool = False,
     ) -> Matrix:
         """A new table's matrix. With `average`, each factor gets a last column for new levels."""
         block = table.block(self.numeric if moved is None else [moved[at] for at in self.numeric])
         if not self.factors:
-            return _assemble(table.n_rows, block, [], 0, for_fit=False)
+            return _assemble(table.n_rows, block, [], 0, for_fit)
         lookups, first = [], 0
         n_levels = self.n_columns - 1 - len(self.numeric)
         for number, factor in enumerate(self.factors):
@@ -132,7 +142,7 @@ class Schema:
             lookups.append(factor.match(coded, self.label(factor.position), first, unseen, weights))
             first += len(factor.levels)
         n_indexed = n_levels + average * len(self.factors)
-        return _assemble(table.n_rows, block, lookups, n_indexed, for_fit=False)
+        return _assemble(table.n_rows, block, lookups, n_indexed, for_fit)
 
     def mean_effects(self, coef: Floats) -> Floats:
         """Each factor's coefficients, averaged over the training rows."""
@@ -151,11 +161,25 @@ class Schema:
                 "Drop that row or fill in the value."
             )
 
+    def refuse_non_finite(self, matrix: Matrix) -> NoReturn:
+        """Explain a fit whose sums were not finite."""
+        self.check_finite(matrix)
+        raise InputError(
+            "X, y or the offset has values so large that float64 overflows. Rescale them."
+        ) from None
+
 
 def learn_schema(
-    table: Table, roles: dict[str, int], categorical: Any, weights: Floats | None
+    table: Table,
+    roles: dict[str, int],
+    categorical: Any,
+    weights: Floats | None,
+    streaming: bool = False,
 ) -> tuple[Schema, Matrix]:
-    """Decide what each training column is, and build the matrix."""
+    """Decide what each training column is, and build the matrix.
+
+    With `streaming`, factors keep the declared levels that these rows lack.
+    """
     numeric: Positions = range(table.n_columns)
     factors: list[Factor] = []
     lookups: list[Lookup] = []
@@ -177,7 +201,7 @@ def learn_schema(
                     f"as days since a start, drop it, or pass categorical=[{name}]."
                 )
             factor, lookup = learn_factor(
-                table.coded(position), position, name, n_levels, weights, kind == "text"
+                table.coded(position), position, name, n_levels, weights, kind == "text", streaming
             )
             factors.append(factor)
             lookups.append(lookup)

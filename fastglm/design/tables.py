@@ -27,6 +27,11 @@ class Coded:
     # Whether the places follow the order of the levels, so that no sorting is due.
     ordered: bool
 
+    @property
+    def declared(self) -> bool:
+        """Whether the column's type lists its levels, after a first place for missing values."""
+        return self.ordered and self.values_at(np.arange(1)) == [None]
+
 
 class Table(Protocol):
     n_rows: int

@@ -12,7 +12,9 @@ class Likelihood:
         shape: float = 0,
         predictors: int = 1,
         labels: bool = False,
+        function: object = None,
     ) -> None: ...
+    def for_prediction(self) -> Likelihood: ...
     def derivatives(
         self, eta: Floats, y: Floats, weights: Floats
     ) -> tuple[float, Floats, Floats]: ...

@@ -202,7 +202,7 @@ cdef class Likelihood:
 
     def __cinit__(
         self, str distribution, str link="identity", double shape=0, Py_ssize_t predictors=1,
-        bint labels=False,
+        bint labels=False, function=None,
     ):
         cdef Link code = <Link> <int> LINKS.index(link)
         cdef bint observed = False, canonical = False
@@ -217,6 +217,8 @@ cdef class Likelihood:
             canonical = shape == 2 and link == "inverse"
         elif distribution == "negative_binomial":
             self.loss, observed = _negative_binomial, code == LOG
+        elif distribution == "custom":
+            self.loss, observed = <Loss> <size_t> function.address, True
         else:
             raise ValueError(f"unknown distribution {distribution!r}")
         if predictors < 1 or (predictors > 1 and distribution not in ("gaussian", "softmax")):
@@ -225,10 +227,14 @@ cdef class Likelihood:
         self.parameters.observed, self.parameters.labels = observed, labels and self.coupled
         self.predictors, self.y_width = predictors, 1 if self.parameters.labels else predictors
         self.exact_curvature = observed or canonical
-        self.arguments = (distribution, link, shape, predictors, labels)
+        self.arguments = (distribution, link, shape, predictors, labels, function)
 
     def __reduce__(self):
         return Likelihood, self.arguments
+
+    def for_prediction(self):
+        """Means need only the link, so a fitted model does not hold a user's compiled code."""
+        return Likelihood("gaussian", self.arguments[1]) if self.arguments[0] == "custom" else self
 
     def derivatives(self, eta, y, weights):
         """The summed loss, and the gradient and curvature of each row, for (rows, k) arrays."""

@@ -22,13 +22,18 @@ def _weighted_sum(values: Floats, weights: Floats | None) -> float:
 class Distribution:
     """A variance function and a range for y."""
 
-    default_link: ClassVar[str] = "log"
+    # Whether the loss is half a deviance, and so never negative.
+    half_deviance: ClassVar[bool] = True
     # The greatest y that the family allows.
     high: ClassVar[float] = math.inf
 
     @property
     def name(self) -> str:
         return type(self).__name__.lower()
+
+    @property
+    def default_link(self) -> str:
+        return "log"
 
     @property
     def low(self) -> float:
@@ -74,7 +79,7 @@ class Distribution:
 
 @dataclass(frozen=True)
 class Gaussian(Distribution):
-    default_link: ClassVar[str] = "identity"
+    default_link = "identity"
     low = -math.inf
     reaches_low = False
     unit_dispersion = False
@@ -96,7 +101,7 @@ class Gaussian(Distribution):
 
 @dataclass(frozen=True)
 class Binomial(Distribution):
-    default_link: ClassVar[str] = "logit"
+    default_link = "logit"
     high: ClassVar[float] = 1.0
 
     def likelihood(self, link: str, y_width: int = 1) -> Likelihood:

@@ -1,13 +1,14 @@
 """Logistic and softmax regression."""
 
 from dataclasses import KW_ONLY, dataclass
-from typing import Any, ClassVar, Literal
+from typing import Any, ClassVar, Literal, Self
 
 import numpy as np
 
 from fastglm.core.checks import (
     as_floats,
     as_target,
+    as_weights,
     finite_range,
     is_number,
     present_rows,
@@ -19,7 +20,7 @@ from fastglm.core.types import Array, Floats, Indices
 from fastglm.families.distributions import BINOMIAL, Multinomial
 from fastglm.linear._passes import PREDICTOR, PROBABILITIES, TOP_CLASS
 from fastglm.linear.fitting import Fit
-from fastglm.linear.model import LinearModel, Response
+from fastglm.linear.model import Batch, LinearModel, Response
 from fastglm.linear.predictor import Predictor
 
 
@@ -31,22 +32,25 @@ class Classifier(LinearModel):
     class_weight: ClassWeight = None
 
     def _read_labels(
-        self, y: Array, weights: Floats | None, weigh_classes: bool = True
+        self, y: Array, weights: Floats | None, batch: Batch | None, weigh_classes: bool = True
     ) -> Response:
         """The softmax response to a vector of labels."""
+        if batch and batch.classes is None:
+            raise InputError("The first call of partial_fit needs classes=, with every label.")
         rows = present_rows(weights)
-        classes, codes = encode_labels(y if rows is None else y[rows], rows)
+        known = batch.classes if batch else None
+        classes, codes = encode_labels(y if rows is None else y[rows], rows, known)
         _require_two(classes)
         if weigh_classes and self.class_weight is not None:
             places = codes.astype(np.intp)
             weights = np.ones(len(y)) if weights is None else weights.copy()
             present = slice(None) if rows is None else rows
-            totals = np.bincount(places, weights[present]).astype(np.float64)
+            totals = np.bincount(places, weights[present], len(classes)).astype(np.float64)
             factors = weight_of_classes(self.class_weight, classes, totals)
             weights[present] *= factors[places]
             if not factors.all():
                 _require_two(classes[factors > 0])
-                return self._read_labels(y, weights, weigh_classes=False)
+                return self._read_labels(y, as_weights(weights, len(y)), batch, weigh_classes=False)
         distribution = Multinomial(len(classes))
         return Response(codes, rows, weights, distribution, "logit", {"classes_": classes})
 
@@ -68,6 +72,17 @@ class Classifier(LinearModel):
         cutoffs = self._cutoffs()
         eta = eta if cutoffs is None else eta - cutoffs
         return eta > 0 if eta.ndim == 1 else eta.argmax(axis=1)
+
+    def partial_fit(
+        self, X: Any, y: Any, classes: Any = None, sample_weight: Any = None, offset: Any = None
+    ) -> Self:
+        """One epoch of gradient descent on this batch. The first call needs all the `classes`."""
+        if isinstance(self.class_weight, str):
+            raise ParameterError(
+                "partial_fit cannot balance classes whose totals it has not seen. "
+                "Pass class_weight as a mapping from class to weight."
+            )
+        return self._partial_fit(X, y, sample_weight, offset, classes)
 
     def decision_function(self, X: Any, offset: Any = None) -> Floats:
         """The log odds of the second class if there are two, else a score for each class."""
@@ -140,9 +155,11 @@ class LogisticRegression(Classifier):
     _: KW_ONLY
     threshold: float | Literal["prior"] = 0.5
 
-    def _read_response(self, y: Any, n_rows: int, weights: Floats | None) -> Response:
+    def _read_response(
+        self, y: Any, n_rows: int, weights: Floats | None, batch: Batch | None
+    ) -> Response:
         y, rows, weights, softmax, link, results = self._read_labels(
-            as_target(y, n_rows, matrix_allowed=False), weights
+            as_target(y, n_rows, matrix_allowed=False), weights, batch
         )
         n_classes = len(results["classes_"])
         self._check_threshold(n_classes)
@@ -150,9 +167,10 @@ class LogisticRegression(Classifier):
 
     def _describe(self, fit: Fit, predictor: Predictor, results: dict[str, Any]) -> None:
         super()._describe(fit, predictor, results)
-        shares = fit.problem.mean_y()
+        stream = results["_stream"]
+        shares = stream.y_total / stream.weight if stream else fit.problem.mean_y()
         results["class_prior_"] = (
-            shares if len(shares) > 1 else np.array([1 - shares[0], shares[0]])
+            shares if len(shares) > 1 else np.array([1 - shares.item(), shares.item()])
         )
 
     def _check_threshold(self, n_classes: int) -> None:
@@ -168,7 +186,7 @@ class LogisticRegression(Classifier):
     def _cutoffs(self) -> Floats | None:
         if self.threshold == 0.5:
             return None
-        prior = self.__dict__["class_prior_"]
+        prior = self.__dict__["class_prior_"].clip(1e-300, 1 - 1e-16)  # a stream may lack a class
         self._check_threshold(len(prior))
         if len(prior) > 2:
             return np.log(prior)
@@ -193,14 +211,16 @@ class SoftmaxRegression(Classifier):
     _: KW_ONLY
     reference: Any = None
 
-    def _read_response(self, y: Any, n_rows: int, weights: Floats | None) -> Response:
+    def _read_response(
+        self, y: Any, n_rows: int, weights: Floats | None, batch: Batch | None
+    ) -> Response:
         names = getattr(y, "column_names", getattr(y, "columns", None))
         y = as_target(y, n_rows, matrix_allowed=True)
         if y.ndim == 1 or y.shape[1] == 1:
-            response = self._read_labels(as_target(y, n_rows, matrix_allowed=False), weights)
+            response = self._read_labels(as_target(y, n_rows, matrix_allowed=False), weights, batch)
         else:
             classes = np.arange(y.shape[1]) if names is None else np.array(list(names))
-            response = self._read_counts(y, classes, weights)
+            response = self._read_counts(y, classes, weights, whole=batch is None)
         classes = response.results["classes_"]
         if self.reference is not None and self.reference not in classes.tolist():
             raise ParameterError(
@@ -208,7 +228,9 @@ class SoftmaxRegression(Classifier):
             )
         return response
 
-    def _read_counts(self, y: Array, classes: Array, weights: Floats | None) -> Response:
+    def _read_counts(
+        self, y: Array, classes: Array, weights: Floats | None, whole: bool
+    ) -> Response:
         """Each row becomes shares that sum to 1, and its total becomes weight."""
         rows = present_rows(weights)
         present = slice(None) if rows is None else rows
@@ -216,11 +238,11 @@ class SoftmaxRegression(Classifier):
         counts[present] = _as_counts(y[present], rows)
         if weights is not None:
             counts *= weights[:, None]
-        if self.class_weight is not None and counts.any(axis=0).all():
+        if self.class_weight is not None and (counts.any(axis=0).all() or not whole):
             counts *= weight_of_classes(self.class_weight, classes, counts.sum(axis=0))
-        if len(empty := classes[~counts.any(axis=0)]):
+        if whole and len(empty := classes[~counts.any(axis=0)]):
             raise InputError(f"The class {listing(empty)} never occurs. Drop its column from y.")
-        weights = counts.sum(axis=1)
+        weights = as_weights(counts.sum(axis=1), len(y), "the row totals of y")
         rows = present_rows(weights)
         present = slice(None) if rows is None else rows
         shares = counts[present] / weights[present, None]

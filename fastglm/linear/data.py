@@ -10,6 +10,7 @@ from fastglm.core.types import Floats, Indices
 from fastglm.design._matrix import Matrix
 from fastglm.families._likelihoods import Likelihood
 from fastglm.linear._passes import DIAGONAL, FULL, Sums, output_width, predict_rows
+from fastglm.optim.objective import NotFinite
 
 # Samples take runs of rows, so that data stored by columns are still read in whole cache lines.
 SAMPLE_RUN = 64
@@ -57,12 +58,12 @@ class Data:
         )
         return Data.of(self.matrix.take(rows), y, weights, offset)
 
-    def sample(self, least_rows: int) -> "Data":
+    def sample(self, least_rows: int, share: float = 1 / 16) -> "Data":
         """A spread-out sample of at least this size, or these data if that saves little."""
         n_rows = self.matrix.n_rows
         if n_rows < 4 * 8192 or n_rows < 4 * least_rows:
             return self
-        n_runs = max(least_rows, n_rows // 16, 8192) // SAMPLE_RUN
+        n_runs = max(least_rows, int(n_rows * share), 8192) // SAMPLE_RUN
         spacing = n_rows // n_runs
         # Golden-ratio jitter keeps the runs out of step with any period in the rows.
         runs = np.arange(n_runs)
@@ -92,6 +93,31 @@ class Data:
         """X'WX over the total weight, laid out as `mode` lays out curvature."""
         zeros = np.zeros(self.matrix.n_columns)
         return self.unlabelled().sums(SQUARED_ERROR, zeros, mode).curvature
+
+    def column_moments(self) -> Floats:
+        """The weighted mean of each column, of its square, and of its having a value stored."""
+        means, squares = self.moments(DIAGONAL)[:, :, 0]
+        if not np.isfinite(squares).all():
+            raise NotFinite
+        # A level's column is its own pattern.
+        pattern, filled = self.matrix.pattern(), means.copy()
+        if pattern is not None:
+            filled = Data.of(pattern, weights=self.weights).moments(DIAGONAL)[0, :, 0]
+        filled[: self.matrix.n_dense] = 1
+        return np.array([means, squares, filled])
+
+    def to_user(self, x: Floats) -> Floats:
+        """Coefficients of the shifted columns, as (columns, k) for the user's own."""
+        coef, shift = x.reshape(self.matrix.n_columns, -1).copy(), self.matrix.shift
+        if shift is not None:
+            coef[0] -= shift.dot(coef[: len(shift)])
+        return coef
+
+    def from_user(self, coef: Floats) -> Floats:
+        x, shift = coef.copy(), self.matrix.shift
+        if shift is not None:
+            x[0] += shift @ x[: len(shift)]
+        return x.ravel()
 
     def sums(self, likelihood: Likelihood, coef: Floats, mode: int) -> Sums:
         """The weighted mean loss, its gradient, and the curvature that `mode` asks for."""

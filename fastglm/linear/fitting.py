@@ -5,7 +5,6 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
-from fastglm.core._scan import dot
 from fastglm.core.errors import InputError
 from fastglm.core.types import Floats, Indices
 from fastglm.design._tile import first_non_finite
@@ -31,6 +30,9 @@ MIN_SCREENED_SIZE = 50_000
 # Above this cost in evaluations, a penalised least-squares fit tries L-BFGS first.
 MAX_NORMAL_COST = 40
 MAX_DISPERSION_ROUNDS = 50
+# Gradient descent is too noisy for the rounds to settle, and little changes after these.
+DESCENT_DISPERSION_ROUNDS = 2
+MATRIX_FREE = ("lbfgs", "descent")
 
 
 @dataclass(slots=True)
@@ -45,9 +47,10 @@ class Fit:
 
     @property
     def deviance(self) -> float:
-        ridge, x = self.problem.ridge, self.minimum.x
-        penalty = 0.0 if ridge is None else dot(ridge * x, x)
-        return max(2 * self.minimum.value - penalty, 0.0) * self.problem.data.total_weight
+        problem = self.problem
+        loss = self.minimum.value - problem.penalty(self.minimum.x)
+        loss = max(loss, 0.0) if problem.distribution.half_deviance else loss
+        return 2 * loss * problem.data.total_weight
 
 
 def fit_coefficients(
@@ -56,11 +59,11 @@ def fit_coefficients(
     alpha: float | None,
     settings: Settings,
     start: Floats | None,
+    l1_ratio: float = 0.0,
 ) -> Fit:
     """Fit with this alpha, or with None choose one. A ridge uses `all_levels` as its columns."""
     if alpha:
-        ridge = problem.uniform_ridge(alpha)
-        fit = _fit_ridge(replace(problem, columns=all_levels, ridge=ridge), settings, start)
+        fit = _fit_ridge(problem.penalised(all_levels, alpha, l1_ratio), settings, start)
         fit.alpha = alpha
     else:
         fit = _fit_likelihood(problem, all_levels, alpha is None, settings, start)
@@ -81,11 +84,12 @@ def _fit_likelihood(
     may_shrink &= settings.solver != "normal"
     too_wide = may_shrink and problem.is_too_wide
     separable = can_separate(problem)
-    screened = too_wide or matrix.n_rows * matrix.n_columns >= MIN_SCREENED_SIZE
+    descends = settings.rule is not None
+    screened = too_wide or descends or matrix.n_rows * matrix.n_columns >= MIN_SCREENED_SIZE
     separated = separating_alone(problem) if separable and screened else NO_COLUMNS
     if not (too_wide or (may_shrink and len(separated))):
         fit = _maximise(problem, settings, start)
-        if separable and not len(separated):
+        if separable and not len(separated) and not descends:
             separated = _separated_at_optimum(fit, settings)
             if len(separated) and not screened and len(alone := separating_alone(problem)):
                 separated = alone
@@ -108,16 +112,16 @@ def _fit_ridge(problem: Problem, settings: Settings, start: Floats | None) -> Fi
 
 
 def _uses_normal_equation(problem: Problem, settings: Settings) -> bool:
-    if not problem.is_least_squares or settings.solver == "lbfgs":
+    if not problem.is_least_squares or settings.solver in MATRIX_FREE:
         return False
     # Newton's first step is the normal equation.
     return settings.solver != "auto" or (
         problem.data.matrix.n_columns <= MAX_MATRIX_SIZE
-        and (problem.ridge is None or normal_cost(problem) <= MAX_NORMAL_COST)
+        and (problem.ridge is None or _normal_cost(problem) <= MAX_NORMAL_COST)
     )
 
 
-def normal_cost(problem: Problem) -> float:
+def _normal_cost(problem: Problem) -> float:
     return HessianObjective(replace(problem, likelihood=SQUARED_ERROR)).curvature_cost
 
 
@@ -131,7 +135,7 @@ def _maximise(problem: Problem, settings: Settings, start: Floats | None) -> Fit
         if settings.solver == "normal" and aliased.any():
             minimum.x = minimum_norm(problem, minimum.x, aliased)
         return Fit(problem, minimum, columns, columns[aliased])
-    if settings.solver == "lbfgs" or (
+    if settings.solver in MATRIX_FREE or (
         settings.solver == "auto" and matrix.n_columns > MAX_MATRIX_SIZE
     ):
         return Fit(problem, _iterate(problem, settings, start), columns, None)
@@ -150,6 +154,10 @@ def _iterate(
         kept = np.zeros((problem.data.matrix.n_columns, problem.likelihood.predictors))
         kept[problem.columns] = start.reshape(kept.shape)[problem.columns]
         start = kept.ravel()
+    if settings.rule is not None:
+        from fastglm.linear.stochastic import descend
+
+        return descend(problem, settings.rule, settings, start)
     try:
         return solve(problem, settings, start, check_rank)
     except NotFinite:
@@ -199,16 +207,14 @@ def _estimate_dispersion(fit: Fit, settings: Settings) -> None:
     """Alternate between the dispersion and the coefficients, which barely affect each other."""
     data = fit.problem.data
     estimator, dispersion = DispersionEstimator(fit.problem.y, data.weights), 0.0
-    fit.problem = replace(fit.problem, distribution=NegativeBinomial(dispersion))
-    for _ in range(MAX_DISPERSION_ROUNDS):
+    fit.problem = fit.problem.with_dispersion(dispersion)
+    for rounds in range(1, MAX_DISPERSION_ROUNDS + 1):
         means = data.predict(fit.problem.likelihood, fit.minimum.x, MEAN)
         previous, dispersion = dispersion, estimator.estimate(means, dispersion)
         if abs(dispersion - previous) <= 100 * settings.tol * dispersion:
             return
-        distribution = NegativeBinomial(dispersion)
-        likelihood = distribution.likelihood(fit.problem.link)
-        fit.problem = replace(fit.problem, distribution=distribution, likelihood=likelihood)
-        fit.minimum = solve(fit.problem, settings, fit.minimum.x)
-        if not fit.minimum.converged:
+        fit.problem = fit.problem.with_dispersion(dispersion)
+        fit.minimum = _iterate(fit.problem, settings, fit.minimum.x)
+        if rounds == DESCENT_DISPERSION_ROUNDS if settings.rule else not fit.minimum.converged:
             return
     fit.minimum.converged = False

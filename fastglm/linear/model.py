@@ -1,41 +1,40 @@
-"""What all linear models share: their parameters, and the steps of fitting and predicting."""
+"""The steps of fitting and predicting that all linear models share."""
 
-from collections.abc import Sequence
-from dataclasses import KW_ONLY, dataclass
-from numbers import Integral
-from typing import Any, Literal, NamedTuple, Self
+from copy import deepcopy
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
-from fastglm.core.checks import check_choice, check_flag, is_number
-from fastglm.core.errors import (
-    AutoRidgeWarning,
-    ConvergenceWarning,
-    InputError,
-    ParameterError,
-    SeparationWarning,
-    listing,
-    warn,
-)
-from fastglm.core.estimator import Estimator
+from fastglm.core.checks import as_array
+from fastglm.core.errors import InputError, ParameterError, listing
+from fastglm.core.labels import encode_labels
 from fastglm.core.progress import Progress
 from fastglm.core.resources import require_memory
-from fastglm.core.types import ColumnKey, Floats, Indices
-from fastglm.design.schema import Schema, find_column, learn_schema
-from fastglm.design.tables import Table, as_table
+from fastglm.core.types import Array, Floats, Indices
+from fastglm.design.schema import Schema, learn_schema
+from fastglm.design.tables import as_table
 from fastglm.families.distributions import Distribution
 from fastglm.linear._passes import predict_few
 from fastglm.linear.data import Data
 from fastglm.linear.fitting import Fit, fit_coefficients
 from fastglm.linear.inputs import OFFSET_ROLES, read_offset, read_weights
+from fastglm.linear.parameters import LinearParameters
 from fastglm.linear.predictor import Predictor, Scored
 from fastglm.linear.problem import Problem
+from fastglm.linear.reports import warn_of_no_maximum, warn_of_stopping_short
 from fastglm.linear.strategy import Settings
 from fastglm.optim.objective import NotFinite
+from fastglm.optim.rules import Rule
 
-SOLVERS = ("auto", "normal", "newton", "lbfgs")
 # L-BFGS keeps about this many vectors of coefficients.
 VECTORS_PER_FIT = 32
+
+
+class Batch(NamedTuple):
+    """What `partial_fit` knows before it reads a batch."""
+
+    classes: Array | None
+    earlier: Predictor | None
 
 
 class Response(NamedTuple):
@@ -51,51 +50,10 @@ class Response(NamedTuple):
     results: dict[str, Any]
 
 
-@dataclass(eq=False, repr=False)
-class LinearModel(Estimator):
-    """
-    Parameters of every linear model
-    --------------------------------
-    alpha : "auto" or float
-        The objective is the weighted mean of half the unit deviance + alpha / 2 * |coef|^2.
-        "auto" is maximum likelihood where that exists, and else a weak ridge, with a warning.
-    solver : "auto", "normal", "newton" or "lbfgs"
-        "normal" is for least squares, and gives the pseudo-inverse solution if X is singular.
-    fit_intercept : bool
-    tol : float
-        The gap to the optimum that is allowed, relative to the objective.
-    max_iter : int
-    warm_start : bool
-        Start from the last fit, if the columns are the same.
-    offset, exposure, weights : name or number of a column of X
-        The column is used in that role and is not a feature. The log of `exposure` is an offset.
-    categorical : list of names or numbers of columns
-        Columns to use as factors, beside a frame's text, boolean and categorical ones.
-    unseen : "error" or "average"
-        What predictions do with a level that training did not have.
-    """
-
-    _: KW_ONLY
-    # Penalty
-    alpha: float | Literal["auto"] = "auto"
-    # Solving
-    solver: Literal["auto", "normal", "newton", "lbfgs"] = "auto"
-    fit_intercept: bool = True
-    tol: float = 1e-9
-    max_iter: int = 5000
-    warm_start: bool = False
-    # Columns
-    offset: ColumnKey | None = None
-    exposure: ColumnKey | None = None
-    weights: ColumnKey | None = None
-    categorical: Sequence[ColumnKey] | None = None
-    unseen: Literal["error", "average"] = "error"
-
-    def __init_subclass__(cls) -> None:
-        if cls.__doc__:
-            cls.__doc__ += LinearModel.__doc__ or ""
-
-    def _read_response(self, y: Any, n_rows: int, weights: Floats | None) -> Response:
+class LinearModel(LinearParameters):
+    def _read_response(
+        self, y: Any, n_rows: int, weights: Floats | None, batch: Batch | None
+    ) -> Response:
         raise NotImplementedError
 
     def _describe(self, fit: Fit, predictor: Predictor, results: dict[str, Any]) -> None:
@@ -104,87 +62,136 @@ class LinearModel(Estimator):
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None, offset: Any = None) -> Self:
         """Fit the model. A weight of k counts as k copies of a row; an offset is added to Xb."""
-        self._check_parameters()
-        table = as_table(X)
-        if not table.n_rows or not table.n_columns:
-            raise InputError(
-                f"X has 0 {'feature' if table.n_rows else 'sample'}(s) "
-                f"(shape={table.n_rows, table.n_columns}) while a minimum of 1 is required."
-            )
-        roles = self._find_roles(table, offset)
-        response = self._read_response(y, table.n_rows, read_weights(table, roles, sample_weight))
-        schema, problem = self._pose(table, roles, response, offset)
-        results = response.results
+        rule = self._check_parameters(streaming=False)
+        schema, problem, results = self._pose(X, y, sample_weight, offset, None)
         warm = self.warm_start and self.__sklearn_is_fitted__()
         start = self._fitted().start_for(schema, problem) if warm else None
         all_levels = (
             schema.columns(self.fit_intercept, False) if schema.factors else problem.columns
         )
         alpha = None if isinstance(self.alpha, str) else float(self.alpha)
-        progress = Progress(type(self).__name__)
-        settings = Settings(self.solver, self.tol, self.max_iter, progress, schema.rounding)
+        settings = self._settings(rule, schema)
         try:
-            fit = fit_coefficients(problem, all_levels, alpha, settings, start)
+            fit = fit_coefficients(problem, all_levels, alpha, settings, start, self.l1_ratio)
         except NotFinite:
-            schema.check_finite(problem.data.matrix)
-            raise InputError(
-                "X, y or the offset has values so large that float64 overflows. Rescale them."
-            ) from None
+            schema.refuse_non_finite(problem.data.matrix)
         finally:
-            progress.close()
+            settings.progress.close()
 
-        predictor = Predictor.from_fit(fit, schema, offset is not None)
+        results["_stream"] = None
+        self._collect(fit, schema, offset is not None, settings, results)
+        if results["separated_"] or (alpha is None and fit.alpha):
+            warn_of_no_maximum(results["separated_"], fit.alpha)
+        if not fit.minimum.converged:
+            warn_of_stopping_short(type(self).__name__, fit, settings)
+        self._replace_results(results)
+        return self
+
+    def _partial_fit(self, X: Any, y: Any, sample_weight: Any, offset: Any, classes: Any) -> Self:
+        from fastglm.linear.stream import Stream
+
+        rule = self._check_parameters(streaming=True)
+        assert rule is not None
+        earlier = self._fitted() if self.__sklearn_is_fitted__() else None
+        batch = Batch(self._stream_classes(classes), earlier)
+        schema, problem, results = self._pose(X, y, sample_weight, offset, batch)
+        alpha = 0.0 if isinstance(self.alpha, str) else float(self.alpha)
+        columns = schema.columns(self.fit_intercept, drop_base=False)
+        problem, settings = (
+            problem.penalised(columns, alpha, self.l1_ratio),
+            self._settings(rule, schema),
+        )
+        stream = self.__dict__.get("_stream")
+        try:
+            if stream is not None and stream.stepper.suits(problem, rule):
+                stream = deepcopy(stream)  # so that a failure changes nothing
+            else:
+                start = earlier.start_for(schema, problem) if earlier else None
+                stream = Stream.begin(problem, rule, settings, start)
+            problem, minimum = stream.advance(problem, settings)
+        except NotFinite:
+            schema.refuse_non_finite(problem.data.matrix)
+        finally:
+            settings.progress.close()
+
+        fit, results["_stream"] = Fit(problem, minimum, columns, None, alpha), stream
+        needs_offset = offset is not None and not any(role in schema.roles for role in OFFSET_ROLES)
+        self._collect(fit, schema, needs_offset, settings, results)
+        self._replace_results(results | {"n_iter_": stream.calls})
+        return self
+
+    def _stream_classes(self, classes: Any) -> Array | None:
+        known = self.__dict__.get("classes_")
+        if classes is None:
+            return known
+        given = encode_labels(as_array(classes, "classes").ravel())[0]
+        if known is not None and given.tolist() != known.tolist():
+            raise InputError(f"classes is {listing(given)}, but was {listing(known)} before.")
+        return given
+
+    def _settings(self, rule: Rule | None, schema: Schema) -> Settings:
+        solver, progress = "descent" if rule else str(self.solver), Progress(type(self).__name__)
+        return Settings(
+            solver, self.tol, self.max_iter, progress, schema.rounding, rule, self.random_state
+        )
+
+    def _collect(
+        self,
+        fit: Fit,
+        schema: Schema,
+        needs_offset: bool,
+        settings: Settings,
+        results: dict[str, Any],
+    ) -> None:
+        predictor, history = Predictor.from_fit(fit, schema, needs_offset), settings.progress.values
         results.update(
             _predictor=predictor,
-            n_features_in_=table.n_columns,
+            n_features_in_=schema.n_inputs,
             alpha_=fit.alpha,
             aliased_=None if fit.aliased is None else schema.names(fit.aliased),
             separated_=schema.names(fit.separated),
             converged_=fit.minimum.converged,
             objective_=fit.minimum.value,
-            history_=np.array(progress.values or [fit.minimum.value]),
-            n_iter_=len(progress.values) or 1,
+            history_=np.array(history or [fit.minimum.value]),
+            n_iter_=len(history) or 1,
         )
         if schema.keys is not None and all(isinstance(key, str) for key in schema.keys):
             results["feature_names_in_"] = np.array(schema.keys, dtype=object)
         self._describe(fit, predictor, results)
-        self._warn(fit, results)
-        self._replace_results(results)
-        return self
-
-    def _check_parameters(self) -> None:
-        if not (self.alpha == "auto" if type(self.alpha) is str else is_number(self.alpha, 0)):
-            raise ParameterError(f"alpha must be 'auto' or a number from 0 up, not {self.alpha!r}.")
-        if not (is_number(self.tol) and 0 < self.tol < 1):
-            raise ParameterError(f"tol must be a number between 0 and 1, not {self.tol!r}.")
-        whole = type(self.max_iter) is int or isinstance(self.max_iter, Integral)
-        if not whole or self.max_iter < 1:
-            raise ParameterError(f"max_iter must be a whole number from 1, not {self.max_iter!r}.")
-        check_choice("solver", self.solver, SOLVERS)
-        check_choice("unseen", self.unseen, ("error", "average"))
-        check_flag("fit_intercept", self.fit_intercept)
-        check_flag("warm_start", self.warm_start)
-
-    def _find_roles(self, table: Table, offset: Any) -> dict[str, int]:
-        roles = {}
-        for role in (*OFFSET_ROLES, "weights"):
-            if (key := getattr(self, role)) is not None:
-                roles[role] = find_column(table, key, role)
-                if offset is not None and role != "weights":
-                    raise ParameterError(
-                        f"An offset was passed to fit, and {role}={key!r} names one too. Use one."
-                    )
-        return roles
 
     def _pose(
-        self, table: Table, roles: dict[str, int], response: Response, offset: Any
-    ) -> tuple[Schema, Problem]:
-        y, rows, weights, distribution, link, _ = response
+        self, X: Any, y: Any, sample_weight: Any, offset: Any, batch: Batch | None
+    ) -> tuple[Schema, Problem, dict[str, Any]]:
+        """Check the input. Also returns the attributes that y alone decides."""
+        table, earlier = as_table(X), batch.earlier if batch else None
+        if not table.n_rows or not table.n_columns:
+            raise InputError(
+                f"X has 0 {'feature' if table.n_rows else 'sample'}(s) "
+                f"(shape={table.n_rows, table.n_columns}) while a minimum of 1 is required."
+            )
+        if earlier is None:
+            roles = self._find_roles(table, offset)
+        else:
+            schema = earlier.schema
+            earlier.check_offset(offset, type(self).__name__)
+            moved = schema.locate(table, type(self).__name__, schema.roles)
+            roles = schema.roles_in(moved)
+        weights = read_weights(table, roles, sample_weight)
+        y, rows, weights, distribution, link, results = self._read_response(
+            y, table.n_rows, weights, batch
+        )
         likelihood = distribution.likelihood(link, y.size // len(y))
         if "exposure" in roles and link not in ("log", "cloglog"):
             raise ParameterError(f"exposure needs the log link, not {link}. Use offset instead.")
         offset = read_offset(table, roles, offset, likelihood.predictors, rows, fitting=True)
-        schema, matrix = learn_schema(table, roles, self.categorical, weights)
+        if earlier is None:
+            schema, matrix = learn_schema(
+                table, roles, self.categorical, weights, batch is not None
+            )
+        elif likelihood.predictors != earlier.coef.shape[1]:
+            raise InputError(f"y has shape {y.shape}, unlike the y that the model has seen.")
+        else:
+            matrix = schema.matrix(table, moved, False, weights, for_fit=True)
         require_memory(
             8 * VECTORS_PER_FIT * matrix.n_columns * likelihood.predictors,
             f"A fit of {matrix.n_columns:,} x {likelihood.predictors:,} coefficients",
@@ -199,40 +206,7 @@ class LinearModel(Estimator):
             raise ParameterError(
                 "solver='normal' solves least squares only. Use 'auto', 'newton' or 'lbfgs'."
             )
-        return schema, problem
-
-    def _warn(self, fit: Fit, results: dict[str, Any]) -> None:
-        if fit.alpha and self.alpha == "auto":
-            outcome = (
-                f"A weak ridge was used instead (alpha_={fit.alpha:.3g}, on standardised columns). "
-                "Set alpha to a number to choose the penalty, or to 0 for none."
-            )
-        else:
-            outcome = "The coefficients stand for infinite ones. Use alpha='auto' for a weak ridge."
-        if results["separated_"]:
-            warn(
-                f"Some outcomes are predicted perfectly by {listing(results['separated_'])}, so "
-                f"the likelihood has no maximum. {outcome}",
-                SeparationWarning,
-            )
-        elif fit.alpha and self.alpha == "auto":
-            warn(
-                "X has as many columns as rows, or more, so the likelihood has no single maximum. "
-                + outcome,
-                AutoRidgeWarning,
-            )
-        if not fit.minimum.converged:
-            cause = (
-                f"It reached max_iter={self.max_iter}; raise that, or use solver='auto'."
-                if results["n_iter_"] >= self.max_iter
-                else "No step lowered it: the optimum may lie where a mean leaves the family's "
-                "range, which the default link avoids, or some columns may be almost alike."
-            )
-            warn(
-                f"{type(self).__name__} stopped short of the optimum, at an objective of "
-                f"{fit.minimum.value:.10g}. {cause}",
-                ConvergenceWarning,
-            )
+        return schema, problem, results
 
     def _fitted(self) -> Predictor:
         try:

@@ -42,15 +42,13 @@ class Predictor:
 
     @classmethod
     def from_fit(cls, fit: Fit, schema: Schema, needs_offset: bool) -> "Predictor":
-        problem, matrix = fit.problem, fit.problem.data.matrix
-        coef = fit.minimum.x.reshape(matrix.n_columns, -1).copy()
-        if matrix.shift is not None:
-            coef[0] -= matrix.shift @ coef[: matrix.n_dense]
-        if problem.likelihood.coupled:
-            coef -= coef.mean(axis=1, keepdims=True)
+        problem = fit.problem
+        coef = problem.without_gauge(problem.data.to_user(fit.minimum.x))
         is_plain = not (needs_offset or schema.factors or schema.roles)
         slopes = fit.columns[problem.intercept :]
-        return cls(schema, problem.likelihood, coef, slopes, needs_offset, is_plain)
+        return cls(
+            schema, problem.likelihood.for_prediction(), coef, slopes, needs_offset, is_plain
+        )
 
     def get_slopes(self) -> Floats:
         """(k, slopes): a view where that is possible, else a copy that refuses to be changed."""
@@ -62,15 +60,9 @@ class Predictor:
 
     def start_for(self, schema: Schema, problem: Problem) -> Floats | None:
         """These coefficients as a start for a new problem, if it has as many."""
-        matrix = problem.data.matrix
         if self.coef.shape != (schema.n_columns, problem.likelihood.predictors):
             return None
-        start = self.coef.copy()
-        if matrix.shift is not None:
-            start[0] += matrix.shift @ start[: matrix.n_dense]
-        if problem.likelihood.coupled:
-            start -= start.mean(axis=1, keepdims=True)
-        return start.ravel()
+        return problem.data.from_user(problem.without_gauge(self.coef))
 
     def predict(self, table: Table, offset: Any, output: int, unseen: str, model: str) -> Floats:
         schema = self.schema
@@ -86,16 +78,12 @@ class Predictor:
             raise InputError("X has no rows to score.")
         needed = ("weights", *OFFSET_ROLES) if offset is None else ("weights",)
         moved = self.schema.locate(table, model, needed)
-        weights = read_weights(table, self._roles(moved), sample_weight)
+        weights = read_weights(table, self.schema.roles_in(moved), sample_weight)
         rows = present_rows(weights)
         offset = self._read_offset(table, moved, offset, rows, model, scoring=True)
         eta = self._run(table, moved, offset, PREDICTOR, unseen, weights, rows)
         weights = weights if weights is None or rows is None else weights[rows]
         return Scored(eta, offset, weights, rows, table.n_rows)
-
-    def _roles(self, moved: dict[int, int] | None) -> dict[str, int]:
-        roles = self.schema.roles
-        return roles if moved is None else {r: moved[at] for r, at in roles.items() if at in moved}
 
     def _read_offset(
         self,
@@ -106,13 +94,17 @@ class Predictor:
         model: str,
         scoring: bool = False,
     ) -> Floats | None:
+        self.check_offset(offset, model)
+        roles = self.schema.roles_in(moved)
+        return read_offset(table, roles, offset, self.coef.shape[1], rows, scoring)
+
+    def check_offset(self, offset: Any, model: str) -> None:
         if offset is None and self.needs_offset:
             raise InputError(
                 f"This {model} was fitted with an offset, so it needs one here too. Pass offset=, "
                 "or offset=0 for rates. For scorers and grid search, make the offset a column of "
                 "X and name it in the constructor's offset= or exposure=."
             )
-        return read_offset(table, self._roles(moved), offset, self.coef.shape[1], rows, scoring)
 
     def _run(
         self,

@@ -1,17 +1,15 @@
 """A likelihood on data with a ridge: everything that defines an optimum."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
-from fastglm.core._scan import summarize
+from fastglm.core._scan import dot, summarize
 from fastglm.core.types import Floats, Indices
 from fastglm.families._likelihoods import Likelihood
-from fastglm.families.distributions import Binomial, Distribution
+from fastglm.families.distributions import Binomial, Distribution, NegativeBinomial
 from fastglm.families.links import LINKS
-from fastglm.linear._passes import DIAGONAL
 from fastglm.linear.data import Data
-from fastglm.optim.objective import NotFinite
 
 # Wide sparse data, such as text, carry their signal in rare columns, which a unit prior mutes.
 WIDE_SPARSE_VARIANCE = 2.0
@@ -26,8 +24,9 @@ class Problem:
     link: str
     likelihood: Likelihood
     columns: Indices
-    # The objective adds sum(ridge * coef ** 2) / 2.
+    # The objective adds sum(ridge * coef ** 2) / 2, and lasso * sum(|slopes|).
     ridge: Floats | None = None
+    lasso: float = 0.0
 
     @property
     def y(self) -> Floats:
@@ -47,6 +46,36 @@ class Problem:
         """Whether there are as many columns as rows, with a weight of k counting as k rows."""
         n_rows = max(self.data.matrix.n_rows, self.data.total_weight)
         return len(self.columns) - self.intercept >= n_rows
+
+    def penalised(self, columns: Indices, alpha: float, l1_ratio: float) -> "Problem":
+        ridge = self.uniform_ridge(alpha * (1 - l1_ratio)) if alpha else None
+        return Problem(
+            self.data,
+            self.distribution,
+            self.link,
+            self.likelihood,
+            columns,
+            ridge,
+            alpha * l1_ratio,
+        )
+
+    def with_dispersion(self, dispersion: float) -> "Problem":
+        family = NegativeBinomial(dispersion)
+        return replace(self, distribution=family, likelihood=family.likelihood(self.link))
+
+    def penalty(self, coef: Floats) -> float:
+        if self.ridge is None:
+            return 0.0
+        x = coef.ravel()
+        with np.errstate(all="ignore"):  # diverged coefficients are reported by the caller
+            lasso = self.lasso and self.lasso * float(abs(x[self.likelihood.predictors :]).sum())
+            return 0.5 * dot(self.ridge * x, x) + lasso
+
+    def without_gauge(self, coef: Floats) -> Floats:
+        """Softmax coefficients that sum to zero over the classes, unless a lasso has set them."""
+        if not self.likelihood.coupled or self.lasso or not np.isfinite(coef).all():
+            return coef
+        return coef - coef.mean(axis=1, keepdims=True)
 
     def uniform_ridge(self, strengths: Floats | float) -> Floats:
         """A ridge that treats the predictors alike and spares the intercept."""
@@ -88,7 +117,10 @@ class Problem:
 
     def typical_predictor(self) -> float:
         """The link of y's mean, or of a mean near it that the link can give."""
-        link, mean = LINKS[self.link], float(self.mean_y()[0])
+        link, mean = (
+            LINKS[self.link],
+            summarize(self.y, self.data.weights)[2] / self.data.total_weight,
+        )
         if not link.low < mean < link.high or (link.name == "inverse" and mean == 0):
             mean = 0.5 if link.high == 1 else float(self.data.average(abs(self.y))[0]) or 1.0
         return link.predictor(mean)
@@ -110,22 +142,18 @@ class Problem:
             return float(
                 self.likelihood.derivatives(predictor, np.array([mean]), np.ones(1))[2][0, 0]
             )
-        if distribution.name in ("binomial", "negative_binomial"):
+        if distribution.name in ("binomial", "negative_binomial", "user-defined"):
             return 1.0
         variance = float(self.data.average((self.y - mean) ** 2)[0])
         return (variance or mean**2 or 1.0) / distribution.variance(mean)
 
     def _squared_scales(self) -> Floats:
         """Variances of dense columns; 1 for levels; mean squares of sparse columns' non-zeros."""
-        data, n_dense = self.data, self.data.matrix.n_dense
-        means, squares = data.moments(DIAGONAL)[:, :, 0]
-        if not np.isfinite(squares).all():
-            raise NotFinite
-        scales = np.ones(len(means))
-        scales[:n_dense] = squares[:n_dense] - self.intercept * means[:n_dense] ** 2
-        if (pattern := data.matrix.pattern()) is not None:
-            filled = Data.of(pattern, weights=data.weights).moments(DIAGONAL)[0, n_dense:, 0]
-            np.divide(squares[n_dense:], filled, out=scales[n_dense:], where=filled > 0)
-            if self.is_too_wide:
-                scales[n_dense:] /= WIDE_SPARSE_VARIANCE
-        return np.where(scales > 0, scales, 1.0)
+        n_dense = self.data.matrix.n_dense
+        means, squares, filled = self.data.column_moments()
+        scales = np.divide(squares, filled, out=np.zeros(len(means)), where=filled > 0)
+        scales[:n_dense] -= self.intercept * means[:n_dense] ** 2
+        scales[scales <= 0] = 1
+        if self.data.matrix.is_sparse and self.is_too_wide:
+            scales[n_dense:] /= WIDE_SPARSE_VARIANCE
+        return scales

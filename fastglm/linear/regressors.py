@@ -2,7 +2,7 @@
 
 import math
 from dataclasses import KW_ONLY, dataclass
-from typing import Any, ClassVar, Literal
+from typing import Any, ClassVar, Literal, Self
 
 import numpy as np
 
@@ -30,7 +30,7 @@ from fastglm.families.links import LINKS
 from fastglm.linear._passes import MEAN, NO_CURVATURE
 from fastglm.linear.data import Data
 from fastglm.linear.fitting import Fit, fit_coefficients
-from fastglm.linear.model import LinearModel, Response
+from fastglm.linear.model import Batch, LinearModel, Response
 from fastglm.linear.predictor import Predictor
 from fastglm.linear.problem import Problem
 from fastglm.linear.strategy import Settings
@@ -46,7 +46,9 @@ class Regressor(LinearModel):
     def _distribution(self) -> Distribution:
         raise NotImplementedError
 
-    def _read_response(self, y: Any, n_rows: int, weights: Floats | None) -> Response:
+    def _read_response(
+        self, y: Any, n_rows: int, weights: Floats | None, batch: Batch | None
+    ) -> Response:
         distribution = self._distribution()
         link = distribution.default_link if self.link is None else self.link
         check_choice("link", link, LINKS)
@@ -55,14 +57,14 @@ class Regressor(LinearModel):
         y = y if rows is None else y[rows]
         results: dict[str, Any] = {"_flat": y.ndim == 1}
         if distribution is BINOMIAL and holds_text(y):
-            results["classes_"], y = encode_labels(y, rows)
+            results["classes_"], y = encode_labels(y, rows, batch.classes if batch else None)
             if len(results["classes_"]) != 2:
                 raise InputError(
                     "The binomial family needs two classes, but y has "
                     f"{listing(results['classes_'])}. LogisticRegression takes more."
                 )
         y, low, high = _as_outcome(y, distribution, rows)
-        if low == high and high in (distribution.low, distribution.high):
+        if not batch and low == high and high in (distribution.low, distribution.high):
             raise InputError(
                 f"y is {high:g} in every row: only one class of outcome, and so nothing to fit."
             )
@@ -91,6 +93,10 @@ class Regressor(LinearModel):
     def _has_flat_coef(self) -> bool:
         return self.__dict__["_flat"]
 
+    def partial_fit(self, X: Any, y: Any, sample_weight: Any = None, offset: Any = None) -> Self:
+        """One epoch of gradient descent on this batch, going on from the earlier ones."""
+        return self._partial_fit(X, y, sample_weight, offset, None)
+
     def predict(self, X: Any, offset: Any = None) -> Floats:
         """The mean of y for each row. `offset=0` gives rates, whatever offset the fit had."""
         means = self._predict(X, offset, MEAN)
@@ -106,12 +112,7 @@ class Regressor(LinearModel):
         y = as_target(y, n_rows, matrix_allowed=not self._has_flat_coef)
         y = y if rows is None else y[rows]
         if "classes_" in self.__dict__ and holds_text(y):
-            classes = self.__dict__["classes_"]
-            if unknown := set(y.tolist()) - set(classes.tolist()):
-                raise InputError(
-                    f"y has {listing(unknown)}, but the classes are {listing(classes)}."
-                )
-            y = y == classes[1]
+            y = encode_labels(y, rows, self.__dict__["classes_"])[1]
         y = _as_outcome(y, distribution, rows)[0]
         if y.shape != eta.shape:
             raise InputError(f"y has shape {y.shape}, but the model predicts {eta.shape}.")
@@ -168,7 +169,8 @@ class GLM(Regressor):
     ----------
     family : str or family object
         "gaussian", "binomial", "poisson", "gamma", "inverse_gaussian", "negative_binomial"
-        (which estimates its dispersion), `NegativeBinomial(dispersion)` or `Tweedie(power)`.
+        (which estimates its dispersion), `NegativeBinomial(dispersion)`, `Tweedie(power)`, or a
+        `Family` of your own.
     link : str, optional
         "identity", "log", "logit", "probit", "cloglog", "inverse" or "sqrt". By default identity
         for the Gaussian family, logit for the binomial and log for all others.

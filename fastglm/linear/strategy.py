@@ -2,7 +2,11 @@
 
 import math
 from dataclasses import dataclass, replace
+from typing import Any
 
+import numpy as np
+
+from fastglm.core.errors import ParameterError
 from fastglm.core.progress import Progress
 from fastglm.core.resources import fits_in_memory, require_memory
 from fastglm.core.types import Floats
@@ -16,6 +20,7 @@ from fastglm.linear.objectives import (
 from fastglm.linear.problem import Problem
 from fastglm.optim.descent import minimize
 from fastglm.optim.objective import Minimum, Point, Solve, Tolerance
+from fastglm.optim.rules import Rule
 
 # "auto" builds no square matrix with more rows than this.
 MAX_MATRIX_SIZE = 4096
@@ -36,6 +41,20 @@ class Settings:
     progress: Progress
     # The relative rounding error of the stored columns.
     rounding: float = 2.0**-53
+    # The rule of gradient descent, if that is the solver.
+    rule: Rule | None = None
+    random_state: Any = None
+
+    def generator(self) -> "np.random.Generator":
+        state = self.random_state
+        if isinstance(state, np.random.RandomState):
+            state = state.randint(2**31)
+        try:
+            return np.random.default_rng(state)
+        except (TypeError, ValueError) as error:
+            raise ParameterError(
+                f"random_state must be None, a whole number from 0 or a generator, not {state!r}."
+            ) from error
 
     @property
     def steps_left(self) -> int:
@@ -43,7 +62,7 @@ class Settings:
 
     def quiet(self, solver: str) -> "Settings":
         """For a side calculation, whose steps are not part of the fit's history."""
-        return replace(self, solver=solver, progress=Progress())
+        return replace(self, solver=solver, rule=None, progress=Progress())
 
 
 class NearlySingular(Exception):
@@ -71,7 +90,7 @@ def solve(
     if sample is not data and start is None and problem.likelihood.exact_curvature:
         start, scale, model = _fit_sample(problem, replace(problem, data=sample), null, objective)
         point = objective.evaluate(start, model is None)
-        if not point.value < 1.1 * scale:
+        if not point.value < scale + 0.1 * abs(scale):
             point, model = objective.evaluate(null, True), None
     else:
         point = objective.evaluate(null, start is None)
@@ -82,7 +101,7 @@ def solve(
         scale = point.value
     if check_rank and model is None and not objective.is_clearly_regular(point):
         raise NearlySingular
-    return _climb(stages, point, _tolerance(problem, settings.tol, scale), settings, model)
+    return _climb(stages, point, _tolerance(problem, settings.tol, abs(scale)), settings, model)
 
 
 def _tolerance(problem: Problem, tol: float, scale: float) -> Tolerance:
@@ -147,7 +166,7 @@ def _fit_sample(
 ) -> tuple[Floats, float, Solve | None]:
     """A start for the whole problem, its null objective, and a Hessian if a sample's will do."""
     scale = PenalisedLoss(sample).evaluate(null, False).value
-    if not 0 < scale < math.inf:
+    if not 0 < abs(scale) < math.inf:
         return null, math.nan, None
     # A sample may be separated, or see a level once, where the whole is not.
     ridge = sample.weak_ridge()[1]

@@ -56,7 +56,7 @@ def minimize(
         if remaining <= target or abs(gap) <= 1e-26 * scale:
             if exact and len(gaps) <= max_steps:
                 # So near the optimum the model is right, and its step needs no pass to confirm.
-                value = max(point.value - gap, 0.0)
+                value = point.value - min(gap, abs(point.value))
                 progress.record(value)
                 return Minimum(point.x - ascent, value, True, point, scale)
             return Minimum(point.x, point.value, True, point, scale)
@@ -68,16 +68,16 @@ def minimize(
 
         cost = objective.curvature_cost
         if partial:
-            rebuild = _partial_is_stale(gaps, age, cost, point.value)
+            rebuild = _partial_is_stale(gaps, age, cost, abs(point.value))
         else:
-            rebuild = cost <= 1 or _whole_is_stale(gaps, age, cost, point.value, target)
+            rebuild = cost <= 1 or _whole_is_stale(gaps, age, cost, abs(point.value), target)
         moved = search_line(objective, point, ascent, 2 * gap, rebuild) if gap > 0 else None
         if moved is None:
             if not age and not secants:
                 converged = gap <= tolerance.acceptable(point.value) * (1e-3 if partial else 1)
                 return Minimum(point.x, point.value, converged, point, scale)
             moved, rebuild, secants = point, True, None
-        elif rebuild and not partial and (exact or len(gaps) < PLAIN_SCORING_STEPS):
+        elif rebuild and not partial and len(gaps) < PLAIN_SCORING_STEPS * (1 + exact):
             secants = None
         else:
             secants = secants or Secants(

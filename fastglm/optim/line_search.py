@@ -19,6 +19,7 @@ def search_line(
     """A better point at start - t * ascent, or None. The value falls at `rate` when t is 0."""
     best: Point | None = None
     low, low_value, low_slope = 0.0, start.value, -rate
+    noise = VALUE_NOISE * abs(start.value)
     high, t, most_shrink = math.inf, 1.0, 0.1
     for trial in range(MAX_TRIALS):
         x = start.x - (t * ascent if trial else ascent)
@@ -26,7 +27,7 @@ def search_line(
         slope = -dot(point.gradient, ascent)
         change = point.value - start.value
         feasible = math.isfinite(change + slope)
-        if abs(change) <= VALUE_NOISE * start.value and t * rate <= VALUE_NOISE * start.value:
+        if abs(change) <= noise and t * rate <= noise:
             change = 0.5 * t * (slope - rate)
         decreased = feasible and change <= -SUFFICIENT_DECREASE * t * rate
         if decreased and abs(slope) <= FLAT_ENOUGH * rate:

@@ -63,8 +63,8 @@ class Tolerance:
         return self.relative * self.scale
 
     def acceptable(self, value: float) -> float:
-        floor = 1e-3 * self.scale
-        return self.relative * (value if value > floor else floor)
+        size, floor = abs(value), 1e-3 * self.scale
+        return self.relative * (size if size > floor else floor)
 
     def target(self, value: float) -> float:
         target = self.acceptable(value) / self.strictness

@@ -1,4 +1,4 @@
-"""The problems that R has solved in r_results.json."""
+"""The problems that R and PyTorch have solved in the JSON files here."""
 
 import numpy as np
 import pandas as pd
@@ -57,3 +57,12 @@ def glm_case(family, link):
         "negative_binomial": lambda: rng.poisson(rng.gamma(2, mu / 2)),
     }
     return frame.assign(y=draws[family]()), start
+
+
+# The rate, batch size, epochs and alpha of torch_results.json.
+TORCH_SETTINGS = (0.03, 16, 3, 0.02)
+
+
+def torch_case():
+    frame, _ = glm_case("binomial", "logit")
+    return frame[["a", "b", "w"]].to_numpy(float), frame["y"].to_numpy(float)
