@@ -16,13 +16,13 @@ from benchmarks.peers import unpack
 from benchmarks.test_classifiers import objective
 from fastglm.optim import SGD, Adam
 
-# Job: goal, data, and the constant rate that gave SGDClassifier its best objective.
+# Job: goal, data, and SGDClassifier's best constant rate on a grid of half-decades.
 PER_SAMPLE = {
-    "five per-sample epochs, 1M x 100": (6, lambda: datasets.correlated(1_000_000, 100)[:2], 1e-4),
+    "five per-sample epochs, 1M x 100": (6, lambda: datasets.correlated(1_000_000, 100)[:2], 3e-5),
     "five per-sample epochs, sparse 1M x 100k": (
         3,
         lambda: datasets.sparse_rows(1_000_000, 100_000, 50),
-        3e-3,
+        1e-2,
     ),
 }
 

@@ -176,6 +176,9 @@ def test_work_beyond_memory_is_refused_at_once():
         GLM("poisson", solver="newton", alpha=1).fit(wide, [1, 2, 3])
     with pytest.raises(fastglm.MemoryLimitError, match="solver='auto' or 'lbfgs'"):
         GLM(solver="normal", alpha=1).fit(wide, [1, 2, 3])
+    model = fastglm.SoftmaxRegression(alpha=1).fit(np.eye(3, 1).repeat(300, axis=0), range(900))
+    with pytest.raises(fastglm.MemoryLimitError, match="fewer rows at a time"):
+        model.predict_proba(np.broadcast_to(1.0, (10**10, 1)))
     with pytest.raises(fastglm.MemoryLimitError, match="fewer columns, levels or classes"):
         fastglm.SoftmaxRegression().fit(sp.eye_array(9000, 2_000_000, format="csr"), range(9000))
 

@@ -200,6 +200,15 @@ def test_an_outlier_on_the_right_side_is_not_separation(outlier):
     assert_allclose(model.coef_, expected, rtol=1e-6)
 
 
+@pytest.mark.parametrize("kind", ["poisson", "logistic", "softmax"])
+def test_an_outcome_too_rare_for_the_sample(kind):
+    X = problem("gaussian", 300_000)[0]
+    y = np.arange(300_000) % 2 * 2 if kind == "softmax" else np.zeros(300_000)
+    y[100:104] = 1
+    model, exact = (MODELS[kind](solver=solver).fit(X, y) for solver in ("auto", "newton"))
+    assert_allclose(model.coef_, exact.coef_, atol=1e-4)
+
+
 def test_rare_flags_in_unbalanced_data():
     rng = np.random.default_rng(0)
     X, y = np.zeros((30_000, 6)), rng.random(30_000) < 0.001

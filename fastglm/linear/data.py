@@ -6,6 +6,7 @@ import numpy as np
 
 from fastglm.backends.threads import share_out
 from fastglm.core._scan import summarize
+from fastglm.core.resources import require_memory
 from fastglm.core.types import Floats, Indices
 from fastglm.design._matrix import Matrix
 from fastglm.families._likelihoods import Likelihood
@@ -161,6 +162,7 @@ def predict(
     """A value for each row, or a row of several, and whether all predictors were finite."""
     n_rows, k = matrix.n_rows, likelihood.predictors
     width = output_width(likelihood, output)
+    require_memory(8 * n_rows * width, "The prediction", "Predict fewer rows at a time.")
     out = np.empty(n_rows if width == 1 else (n_rows, width))
 
     def add(finite: list[bool], start: int, stop: int) -> None:

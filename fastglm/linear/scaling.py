@@ -17,6 +17,8 @@ from fastglm.optim.rules import ADAGRAD, MOMENTUM, NESTEROV, Rule
 # A sparse column this full is centred like a dense one, which at most doubles its cost.
 CENTRED_FILL = 0.5
 POWER_ITERATIONS = 8
+AMPLE_ROWS_PER_COLUMN = 300
+# Adaptive rules step by about their rate, where plain descent steps by rate * gradient.
 ADAGRAD_BOOST = 8.0
 ADAPTIVE_SHARE = 0.5
 
@@ -128,7 +130,8 @@ class Survey:
     def typical_curvature(self) -> float:
         return self.curvature or 1.0
 
-    def rates(self, problem: Problem, basis: Basis, rule: Rule) -> Rates:
+    def rates(self, problem: Problem, basis: Basis, rule: Rule, visits: int) -> Rates:
+        """For a run that will visit this many rows; 0 if that is not known."""
         means, squares, _ = self.columns
         batch = min(rule.batch_size or math.inf, problem.data.matrix.n_rows)
         offsets = basis.centres.copy()
@@ -138,7 +141,9 @@ class Survey:
         top = min(_top_eigenvalue(problem, basis), length) if batch > 1 else 1.0
         memory = rule.constants[0] if rule.code in (MOMENTUM, NESTEROV) else 0.0
         curvature = self.typical_curvature * (1 + problem.likelihood.coupled)
-        rate = 0.5 / (curvature * (max(top, 1.0) + length / batch))
+        # A run with rows to spare can afford less noise.
+        spare = math.sqrt(max(visits / (AMPLE_ROWS_PER_COLUMN * len(means)), 1.0))
+        rate = 0.5 / (curvature * (max(top, 1.0) + spare * length / batch))
         if rule.batch_size is not None:
             rate *= 1 - memory  # momentum lengthens a step, noise and all, by this much
         row_step = rate / (batch * (1 - memory))

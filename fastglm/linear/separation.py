@@ -5,6 +5,7 @@ from dataclasses import replace
 import numpy as np
 
 from fastglm.backends.threads import share_out
+from fastglm.core.resources import require_memory
 from fastglm.core.types import Floats, Indices, Mask
 from fastglm.design._tile import widen_ranges
 from fastglm.families.links import LINKS
@@ -96,6 +97,7 @@ def left_to_certain_rows(problem: Problem, x: Floats, certainty: float, rounding
     alternative's fitted mean is below `certainty` times its usual one.
     """
     data, y, k = problem.data, problem.y, problem.likelihood.predictors
+    require_memory(32 * len(y) * k, "The search for separation", "Set alpha above 0 to skip it.")
     means = data.predict(problem.likelihood, x, MEAN)
     usual, limit = problem.mean_y(), np.array(certainty)
     if data.weights is not None:

@@ -82,7 +82,8 @@ def descend(problem: Problem, rule: Rule, settings: Settings, warm: Floats | Non
     if rule.is_automatic:
         survey = Survey.of(problem, cold, None)
         basis = survey.basis(problem, None)
-        rates = survey.rates(problem, basis, rule)
+        n_rows = train.matrix.n_rows
+        rates = survey.rates(problem, basis, rule, n_rows * rule.count_epochs(n_rows))
     else:
         basis, rates = Basis.plain(problem), Rates.given(rule)
     baseline = intercept_loss(problem, cold[0])

@@ -28,9 +28,14 @@ MAX_MATRIX_SIZE = 4096
 CHEAP_HESSIAN = 12
 # Newton's method that needs more is creeping along the edge of the family's range.
 MAX_NEWTON_STEPS = 200
+# Above this cost, a sample's Hessian is tried before the exact one.
+DEAR_HESSIAN = 2.5
 SAMPLE_ROWS_PER_COEFFICIENT = 24
 # Below this many nanoseconds for a pass, a sample saves less than it costs to set up.
 MIN_SAMPLED_COST = 1e6
+
+# An evaluated point, the intercept-only objective, and perhaps a first curvature model.
+Start = tuple[Point, float, Solve | None]
 
 
 @dataclass(slots=True)
@@ -77,31 +82,62 @@ def solve(
     With `check_rank`, the first Hessian doubles as proof that no column is aliased.
     """
     stages = _plan(problem, settings.solver)
-    objective = stages[0][0]
-    null = problem.null_start()
-    model: Solve | None = None
-    data, k = problem.data, problem.likelihood.predictors
-    sample = data
-    if (
-        settings.solver == "auto"
-        and data.matrix.n_rows * pass_cost(data.matrix, k) > MIN_SAMPLED_COST
-    ):
-        sample = data.sample(SAMPLE_ROWS_PER_COEFFICIENT * len(null))
-    if sample is not data and start is None and problem.likelihood.exact_curvature:
-        start, scale, model = _fit_sample(problem, replace(problem, data=sample), null, objective)
-        point = objective.evaluate(start, model is None)
-        if not point.value < scale + 0.1 * abs(scale):
-            point, model = objective.evaluate(null, True), None
+    objective, null = stages[0][0], problem.null_start()
+    sample = _useful_sample(problem) if start is None and settings.solver == "auto" else None
+    if sample is None:
+        point, scale, model = _start_from(objective, null, start)
     else:
-        point = objective.evaluate(null, start is None)
-        scale = point.value
-        if start is not None and not (warm := objective.evaluate(start, True)).value >= scale:
-            point = warm if math.isfinite(warm.value) or not math.isfinite(scale) else point
-    if not math.isfinite(scale):
-        scale = point.value
+        point, scale, model = _start_from_sample(objective, null, sample)
     if check_rank and model is None and not objective.is_clearly_regular(point):
         raise NearlySingular
     return _climb(stages, point, _tolerance(problem, settings.tol, abs(scale)), settings, model)
+
+
+def _start_from(objective: PenalisedLoss, null: Floats, start: Floats | None) -> Start:
+    cold = objective.evaluate(null, start is None)
+    if start is None:
+        return cold, cold.value, None
+    warm = objective.evaluate(start, True)
+    if not math.isfinite(cold.value):
+        return warm, warm.value, None
+    return warm if warm.value < cold.value else cold, cold.value, None
+
+
+def _useful_sample(problem: Problem) -> Problem | None:
+    """A sample whose fit is a good start, if that is worth finding."""
+    data, likelihood = problem.data, problem.likelihood
+    cost = data.matrix.n_rows * pass_cost(data.matrix, likelihood.predictors)
+    if cost < MIN_SAMPLED_COST or not likelihood.exact_curvature:
+        return None
+    size = data.matrix.n_columns * likelihood.predictors
+    sample = replace(problem, data=data.sample(SAMPLE_ROWS_PER_COEFFICIENT * size))
+    if sample.data is data:
+        return None
+    # A sample that misses a rare outcome would put its intercept at infinity.
+    means, distribution = sample.mean_y(), problem.distribution
+    return sample if ((distribution.low < means) & (means < distribution.high)).all() else None
+
+
+def _start_from_sample(objective: PenalisedLoss, null: Floats, sample: Problem) -> Start:
+    scale = PenalisedLoss(sample).evaluate(null, False).value
+    if not 0 < abs(scale) < math.inf:
+        return _start_from(objective, null, None)
+    # A sample may be separated, or see a level once, where the whole is not.
+    ridge = sample.weak_ridge()[1]
+    steadied = replace(sample, ridge=ridge if sample.ridge is None else ridge + sample.ridge)
+    # Nearer than this to the sample's optimum is no nearer to the true one.
+    noise = len(null) / sample.data.matrix.n_rows
+    start = solve(steadied, Settings("auto", 0.3 * noise, 50, Progress()), None).x
+
+    model: Solve | None = None
+    if isinstance(objective, HessianObjective) and objective.curvature_cost > DEAR_HESSIAN:
+        rough = HessianObjective(sample)
+        point = rough.evaluate(start, True)
+        model = rough.curvature(point) if rough.is_clearly_regular(point) else None
+    point = objective.evaluate(start, model is None)
+    if point.value < scale + 0.1 * abs(scale):
+        return point, scale, model
+    return _start_from(objective, null, start)
 
 
 def _tolerance(problem: Problem, tol: float, scale: float) -> Tolerance:
@@ -159,24 +195,3 @@ def _climb(
             break
         point, model = minimum.point, None
     return minimum
-
-
-def _fit_sample(
-    problem: Problem, sample: Problem, null: Floats, objective: PenalisedLoss
-) -> tuple[Floats, float, Solve | None]:
-    """A start for the whole problem, its null objective, and a Hessian if a sample's will do."""
-    scale = PenalisedLoss(sample).evaluate(null, False).value
-    if not 0 < abs(scale) < math.inf:
-        return null, math.nan, None
-    # A sample may be separated, or see a level once, where the whole is not.
-    ridge = sample.weak_ridge()[1]
-    steadied = replace(sample, ridge=ridge if problem.ridge is None else ridge + problem.ridge)
-    # Nearer than this to the sample's optimum is no nearer to the true one.
-    noise = len(null) / sample.data.matrix.n_rows
-    start = solve(steadied, Settings("auto", 0.3 * noise, 50, Progress()), None).x
-    if isinstance(objective, HessianObjective) and objective.curvature_cost > 2.5:
-        rough = HessianObjective(sample)
-        point = rough.evaluate(start, True)
-        if rough.is_clearly_regular(point):
-            return start, scale, rough.curvature(point)
-    return start, scale, None

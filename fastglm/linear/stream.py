@@ -91,7 +91,7 @@ class Stream:
         if rule.is_automatic and self.n_rows < SURVEYED_ROWS:
             self.survey = Survey.of(problem, coef, self.survey)
             basis = self.survey.basis(problem, basis.dense)
-            self.rates = self.survey.rates(problem, basis, rule)
+            self.rates = self.survey.rates(problem, basis, rule, visits=0)
         stepper.move(coef, basis, problem)
         self.n_rows, self.weight = self.n_rows + n_rows, self.weight + data.total_weight
 

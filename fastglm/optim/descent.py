@@ -16,8 +16,9 @@ from fastglm.optim.objective import Fidelity, Minimum, NotFinite, Objective, Poi
 MEMORY = 10
 # Above this many coefficients, sweeping the memory rivals a pass, and half of it does as well.
 LONG_VECTOR = 200_000
-# Where the loss is not convex, secants from far away mislead; they only rescue slow scoring.
-PLAIN_SCORING_STEPS = 30
+# Where the loss is not convex, secants from far away mislead; they only rescue a rebuilt
+# matrix that has been slow for this many steps. Separation takes a true Hessian about 30.
+PLAIN_STEPS = {Fidelity.EXACT: 60, Fidelity.CLOSE: 30, Fidelity.PARTIAL: 0}
 
 
 def minimize(
@@ -35,7 +36,7 @@ def minimize(
     partial = objective.fidelity is Fidelity.PARTIAL
     age = 0 if model is None else 1  # steps since the model was built
     model = model or objective.curvature(point)
-    scale = tolerance.scale
+    scale, plain_steps = tolerance.scale, PLAIN_STEPS[objective.fidelity]
     secants: Secants | None = None
     gaps: list[float] = []
     while True:
@@ -52,7 +53,9 @@ def minimize(
         remaining = _remaining_partial(gaps) if partial else _remaining(gaps, exact and not age)
         if partial and 1e-4 * target < remaining <= target:
             # L-BFGS can linger on a plateau for a dozen steps, which looks like the end.
-            remaining = max(remaining, target * objective.gap_bound(point) / tolerance.promised)
+            remaining = max(
+                remaining, target * objective.gap_bound(point) / (tolerance.promised or target)
+            )
         if remaining <= target or abs(gap) <= 1e-26 * scale:
             if exact and len(gaps) <= max_steps:
                 # So near the optimum the model is right, and its step needs no pass to confirm.
@@ -77,12 +80,11 @@ def minimize(
                 converged = gap <= tolerance.acceptable(point.value) * (1e-3 if partial else 1)
                 return Minimum(point.x, point.value, converged, point, scale)
             moved, rebuild, secants = point, True, None
-        elif rebuild and not partial and len(gaps) < PLAIN_SCORING_STEPS * (1 + exact):
+        elif rebuild and len(gaps) < plain_steps:
             secants = None
         else:
-            secants = secants or Secants(
-                len(gradient), MEMORY // (1 + (len(gradient) > LONG_VECTOR))
-            )
+            memory = MEMORY if len(gradient) <= LONG_VECTOR else MEMORY // 2
+            secants = secants or Secants(len(gradient), memory)
             secants.push(point.x, moved.x, gradient, moved.gradient)
         point, age = moved, age + 1
         if rebuild:
