@@ -68,6 +68,7 @@ def test_motor_claims_deviance():
     assert model.alpha_ == 0
 
 
+@pytest.mark.filterwarnings("ignore:'C' was deprecated")
 @pytest.mark.parametrize("solver", ["auto", "newton", "lbfgs"])
 @pytest.mark.parametrize("kind", ["logistic", "softmax"])
 @pytest.mark.parametrize("class_weight", [None, "balanced", {0: 3.0}])
