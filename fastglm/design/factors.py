@@ -57,11 +57,9 @@ def learn_factor(
     """The levels that have weight, in declared or else sorted order."""
     places, levels, totals = _present(coded, name, weights)
     if keep_declared and coded.declared:
-        seen, places = (places, totals), np.arange(1, coded.n_places)
-        levels, totals = (
-            coded.values_at(places),
-            np.bincount(*seen, coded.n_places)[1:].astype(float),
-        )
+        totals = np.bincount(places, totals, coded.n_places)[1:].astype(float)
+        places = np.arange(1, coded.n_places)
+        levels = coded.values_at(places)
     if may_be_id and len(levels) > MAX_LEVELS_SEEN_ONCE:
         counts = tally_codes(coded.codes, coded.lowest, coded.n_places, None)[places]
         if 2 * np.count_nonzero(counts == 1) > len(levels):

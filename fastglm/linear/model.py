@@ -97,10 +97,8 @@ class LinearModel(LinearParameters):
         schema, problem, results = self._pose(X, y, sample_weight, offset, batch)
         alpha = 0.0 if isinstance(self.alpha, str) else float(self.alpha)
         columns = schema.columns(self.fit_intercept, drop_base=False)
-        problem, settings = (
-            problem.penalised(columns, alpha, self.l1_ratio),
-            self._settings(rule, schema),
-        )
+        problem = problem.penalised(columns, alpha, self.l1_ratio)
+        settings = self._settings(rule, schema)
         stream = self.__dict__.get("_stream")
         try:
             if stream is not None and stream.stepper.suits(problem, rule):

@@ -49,15 +49,7 @@ class Problem:
 
     def penalised(self, columns: Indices, alpha: float, l1_ratio: float) -> "Problem":
         ridge = self.uniform_ridge(alpha * (1 - l1_ratio)) if alpha else None
-        return Problem(
-            self.data,
-            self.distribution,
-            self.link,
-            self.likelihood,
-            columns,
-            ridge,
-            alpha * l1_ratio,
-        )
+        return replace(self, columns=columns, ridge=ridge, lasso=alpha * l1_ratio)
 
     def with_dispersion(self, dispersion: float) -> "Problem":
         family = NegativeBinomial(dispersion)
@@ -117,10 +109,7 @@ class Problem:
 
     def typical_predictor(self) -> float:
         """The link of y's mean, or of a mean near it that the link can give."""
-        link, mean = (
-            LINKS[self.link],
-            summarize(self.y, self.data.weights)[2] / self.data.total_weight,
-        )
+        link, mean = LINKS[self.link], self.mean_y().item()
         if not link.low < mean < link.high or (link.name == "inverse" and mean == 0):
             mean = 0.5 if link.high == 1 else float(self.data.average(abs(self.y))[0]) or 1.0
         return link.predictor(mean)

@@ -25,9 +25,9 @@ AUTOMATIC_TRIES = 5
 NEAR_ENOUGH = 0.01
 
 
-def objective_at(problem: Problem, data: Data, coef: Floats) -> float:
+def loss_at(problem: Problem, data: Data, coef: Floats) -> float:
     plain = replace(data, matrix=data.matrix.shifted(None))
-    return plain.sums(problem.likelihood, coef.ravel(), NO_CURVATURE).loss + problem.penalty(coef)
+    return plain.sums(problem.likelihood, coef.ravel(), NO_CURVATURE).loss
 
 
 def intercept_loss(problem: Problem, intercepts: Floats) -> float:
@@ -92,7 +92,8 @@ def descend(problem: Problem, rule: Rule, settings: Settings, warm: Floats | Non
             f"Gradient descent has no start at which the {problem.link} link gives valid means. "
             "Keep the intercept, or use solver='auto'."
         )
-    limit = baseline + abs(baseline) * (0.01 if rule.is_automatic else 1) + rounding_loss(cold[0])
+    rounding = rounding_loss(cold[0])
+    limit = baseline + abs(baseline) * (0.01 if rule.is_automatic else 1) + rounding
 
     history, first = settings.progress.values, len(settings.progress.values)
     for _ in range(AUTOMATIC_TRIES if rule.is_automatic else 1):
@@ -103,9 +104,7 @@ def descend(problem: Problem, rule: Rule, settings: Settings, warm: Floats | Non
         coef = problem.without_gauge(coef)
         value, gap = _value_and_gap(problem, coef)
         if value <= limit:
-            near = gap <= NEAR_ENOUGH * max(abs(value), 1e-3 * abs(baseline)) + rounding_loss(
-                cold[0]
-            )
+            near = gap <= NEAR_ENOUGH * max(abs(value), 1e-3 * abs(baseline)) + rounding
             return as_minimum(problem, coef, value, stopped or near)
         tried, rates = rates, rates.times(0.2)
     raise divergence(rule, tried.rate, problem)
@@ -169,7 +168,7 @@ def _run_epochs(
         settings.progress.record(loss + penalty, done=(epoch + 1) / epochs)
         if held_out is not None:
             coef = stepper.coef(averaged=epoch >= epochs // 2)
-            held_loss = objective_at(problem, held_out, coef) - problem.penalty(coef)
+            held_loss = loss_at(problem, held_out, coef)
             if not held_loss >= best_loss:
                 best, best_loss, best_epoch = coef, held_loss, epoch
             elif epoch - best_epoch >= rule.patience:

@@ -16,7 +16,7 @@ from fastglm.linear.stochastic import (
     cold_start,
     divergence,
     intercept_loss,
-    objective_at,
+    loss_at,
     rounding_loss,
     row_order,
 )
@@ -105,7 +105,8 @@ class Stream:
         run = stepper.epoch_runner(problem, data, self.weight / self.n_rows)
         loss = run(row_order(rule, n_rows, self.rng), rates_at)
         coef = problem.without_gauge(stepper.coef(averaged=True))
-        value = objective_at(problem, data, coef)
+        penalty = problem.penalty(coef)
+        value = loss_at(problem, data, coef) + penalty
         self.calls += 1
         self.y_total += data.total_weight * problem.mean_y()
         self.objective_total += data.total_weight * (loss + value) / 2
@@ -113,5 +114,5 @@ class Stream:
         allowed = 9 * abs(self.origin_total) + self.weight * rounding_loss(self.origin)
         if not self.objective_total - self.origin_total <= allowed:
             raise divergence(rule, self.rates.rate, problem)
-        settings.progress.record(loss + problem.penalty(coef))
+        settings.progress.record(loss + penalty)
         return as_minimum(problem, coef, value, converged=False)
