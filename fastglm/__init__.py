@@ -23,14 +23,20 @@ _NAMES_BY_MODULE = {
     "families.distributions": ["NegativeBinomial", "Tweedie"],
     "linear.classifiers": ["LogisticRegression", "SoftmaxRegression"],
     "linear.regressors": ["GLM", "LinearRegression", "PoissonRegression"],
+    "structured.conll": ["read_conll"],
+    "structured.crf": ["CRF"],
+    "structured.lattice": ["forward_backward", "viterbi"],
+    "structured.loglinear": ["LogLinear"],
+    "structured.spans": ["repair_bio"],
 }
+_MODULES = ("metrics", "optim", "scorers")
 _MODULE_OF = {name: module for module, names in _NAMES_BY_MODULE.items() for name in names}
 __all__ = sorted(_MODULE_OF)
 
 
 def __getattr__(name: str) -> object:
-    if name == "optim":
-        return import_module("fastglm.optim")
+    if name in _MODULES:
+        return import_module(f"fastglm.{name}")
     if name not in _MODULE_OF:
         raise AttributeError(f"module 'fastglm' has no attribute {name!r}")
     value = globals()[name] = getattr(import_module(f"fastglm.{_MODULE_OF[name]}"), name)
@@ -38,4 +44,4 @@ def __getattr__(name: str) -> object:
 
 
 def __dir__() -> list[str]:
-    return [*__all__, "optim", "__version__"]
+    return [*__all__, *_MODULES, "__version__"]

@@ -1,4 +1,6 @@
+from fastglm import metrics as metrics
 from fastglm import optim as optim
+from fastglm import scorers as scorers
 from fastglm.core.errors import AutoRidgeWarning as AutoRidgeWarning
 from fastglm.core.errors import ConvergenceWarning as ConvergenceWarning
 from fastglm.core.errors import DataConversionWarning as DataConversionWarning
@@ -18,5 +20,11 @@ from fastglm.linear.classifiers import SoftmaxRegression as SoftmaxRegression
 from fastglm.linear.regressors import GLM as GLM
 from fastglm.linear.regressors import LinearRegression as LinearRegression
 from fastglm.linear.regressors import PoissonRegression as PoissonRegression
+from fastglm.structured.conll import read_conll as read_conll
+from fastglm.structured.crf import CRF as CRF
+from fastglm.structured.lattice import forward_backward as forward_backward
+from fastglm.structured.lattice import viterbi as viterbi
+from fastglm.structured.loglinear import LogLinear as LogLinear
+from fastglm.structured.spans import repair_bio as repair_bio
 
 __version__: str

@@ -21,6 +21,7 @@ from fastglm.core.settings import thread_count
 from tests.support import problem, run_python
 
 ROOT = Path(__file__).parents[1]
+KERNEL_TESTS = ["tests/test_kernels.py", "tests/test_lattice.py"]
 PREAMBLE = """
 import os, sys, fastglm, numpy as np
 rng = np.random.default_rng(0)
@@ -42,7 +43,7 @@ def test_kernels_in_the_other_vector_builds(level):
     )
     assert Path(path).parent.name == ("linear" if level == "baseline" else f"_{level}")
     environment = os.environ | {"FASTGLM_SIMD": level}
-    done = run_python("-m", "pytest", "-q", "tests/test_kernels.py", env=environment)
+    done = run_python("-m", "pytest", "-q", *KERNEL_TESTS, env=environment)
     assert done.returncode == 0, done.stdout
 
 
@@ -52,7 +53,8 @@ def test_an_unknown_vector_build_is_refused():
 
 
 def test_a_plain_job_imports_nothing_heavy():
-    loaded = output_of("fit().predict(X); print(*sys.modules)").split()
+    tag = "fastglm.CRF().fit([['a', 'b']], [['A', 'B']]).predict([['b']])"
+    loaded = output_of(f"fit().predict(X); {tag}; print(*sys.modules)").split()
     assert not {"numba", "sklearn", "scipy", "pandas", "narwhals", "tqdm"} & set(loaded)
 
 
@@ -68,7 +70,7 @@ def test_imports_point_down_the_layers():
 def test_the_stub_lists_the_public_names():
     imports = ast.parse((ROOT / "fastglm/__init__.pyi").read_text()).body
     names = [alias.name for node in imports for alias in getattr(node, "names", [])]
-    names.remove("optim")
+    names = [name for name in names if name not in fastglm._MODULES]
     assert sorted(names) == [getattr(fastglm, name).__name__ for name in fastglm.__all__]
 
 

@@ -70,6 +70,35 @@ cdef inline const Py_ssize_t* indices_below(object array, Py_ssize_t limit) exce
     return index
 
 
+cdef inline const int32_t* int32s_within(
+    object array, Py_ssize_t size, Py_ssize_t low, Py_ssize_t limit
+) except? NULL:
+    cdef const int32_t* index = <const int32_t*> _checked(array, cnp.NPY_INT32, size, False)
+    cdef Py_ssize_t i
+    cdef int outside = 0
+    for i in range(size):
+        outside |= <size_t> (index[i] - low) >= <size_t> (limit - low)
+    if outside:
+        raise IndexError(f"an index lies outside {low}..{limit - 1}")
+    return index
+
+
+cdef inline const Py_ssize_t* run_starts(
+    object array, Py_ssize_t n_runs, Py_ssize_t limit
+) except? NULL:
+    """Where each of `n_runs` adjacent runs starts, then where the last ends, within `limit`."""
+    cdef const Py_ssize_t* start = <const Py_ssize_t*> _checked(
+        array, cnp.NPY_INTP, max(n_runs, 0) + 1, False
+    )
+    cdef Py_ssize_t i
+    cdef int broken = start[0] < 0 or start[max(n_runs, 0)] > limit
+    for i in range(n_runs):
+        broken |= start[i + 1] < start[i]
+    if broken:
+        raise IndexError(f"the starts of runs must rise within 0..{limit}")
+    return start
+
+
 cdef inline cnp.ndarray zeros(Py_ssize_t size):
     cdef cnp.npy_intp length = size
     return cnp.PyArray_ZEROS(1, &length, cnp.NPY_FLOAT64, 0)

@@ -14,6 +14,8 @@ cdef extern from "vector.h" nogil:
     void store_first(double* target, vec x, Py_ssize_t count)
     vec splat(double x)
     double lane_sum(vec x)
+    double lane_max(vec x)
+    vec larger(vec a, vec b)
     vec if_less(vec a, vec b, vec yes, vec no)
     vec low_bits_as_exponent(vec x)
     vec mantissa_of(vec x)

@@ -3,7 +3,7 @@
 import math
 import sys
 from collections.abc import Collection
-from numbers import Real
+from numbers import Integral, Real
 from typing import Any, NoReturn
 
 import numpy as np
@@ -37,6 +37,26 @@ def is_number(value: Any, least: float = -math.inf) -> bool:
     """Whether this is a finite real number, no smaller than `least`."""
     real = type(value) in (int, float) or (isinstance(value, Real) and not isinstance(value, bool))
     return real and least <= value and math.isfinite(value)
+
+
+def is_count(value: object, least: int = 1) -> bool:
+    return isinstance(value, Integral) and is_number(value, least)
+
+
+def require(valid: bool, name: str, wanted: str, value: object) -> None:
+    if not valid:
+        raise ParameterError(f"{name} must be {wanted}, not {value!r}.")
+
+
+def as_generator(state: Any) -> "np.random.Generator":
+    if isinstance(state, np.random.RandomState):
+        state = state.randint(2**31)
+    try:
+        return np.random.default_rng(state)
+    except (TypeError, ValueError) as error:
+        raise ParameterError(
+            f"random_state must be None, a whole number from 0 or a generator, not {state!r}."
+        ) from error
 
 
 def is_sparse(data: object) -> bool:

@@ -13,7 +13,7 @@ Request = bool | str | None
 class Estimator:
     """Subclasses are dataclasses whose fields are their parameters."""
 
-    _estimator_type: ClassVar[Literal["classifier", "regressor"]]
+    _estimator_type: ClassVar[Literal["classifier", "regressor"] | None]
 
     def get_params(self, deep: bool = True) -> dict[str, Any]:
         """The parameters by name."""
@@ -61,7 +61,7 @@ class Estimator:
             estimator_type=self._estimator_type,
             target_tags=TargetTags(required=True),
             classifier_tags=ClassifierTags() if classifier else None,
-            regressor_tags=None if classifier else RegressorTags(),
+            regressor_tags=RegressorTags() if self._estimator_type == "regressor" else None,
             input_tags=InputTags(sparse=True),
         )
 

@@ -37,6 +37,27 @@ PRIMITIVE vec if_less(vec a, vec b, vec yes, vec no) {
 #endif
 }
 
+/* a > b ? a : b in one instruction. A NaN in either gives b. */
+PRIMITIVE vec larger(vec a, vec b) {
+#if LANES == 8
+    return _mm512_max_pd(a, b);
+#elif LANES == 4
+    return _mm256_max_pd(a, b);
+#else
+    return if_less(b, a, a, b);
+#endif
+}
+
+PRIMITIVE double lane_max(vec x) {
+#if LANES == 8
+    return _mm512_reduce_max_pd(x);
+#else
+    double most = x[0];
+    for (int lane = 1; lane < LANES; lane++) most = x[lane] > most ? x[lane] : most;
+    return most;
+#endif
+}
+
 /* The low 12 bits of each lane, moved into the sign and exponent. */
 PRIMITIVE vec low_bits_as_exponent(vec x) { return (vec)((vec_bits)x << 52); }
 

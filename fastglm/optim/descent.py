@@ -6,6 +6,7 @@ now and then, it is preconditioned L-BFGS.
 """
 
 import math
+from collections.abc import Callable
 
 from fastglm.core._scan import dot
 from fastglm.core.progress import Progress
@@ -28,8 +29,13 @@ def minimize(
     max_steps: int,
     progress: Progress,
     model: Solve | None = None,
+    memory: int | None = None,
+    is_done: Callable[[Point], bool] | None = None,
 ) -> Minimum:
-    """Descend from an evaluated point. `model` is a first curvature model from elsewhere."""
+    """Descend from an evaluated point. `model` is a first curvature model from elsewhere.
+
+    `is_done` sees the point after each step, and can end the descent before `tolerance` does.
+    """
     if not math.isfinite(point.value):
         raise NotFinite
     exact = objective.fidelity is Fidelity.EXACT
@@ -49,8 +55,10 @@ def minimize(
         target = tolerance.target(point.value)
         if gaps:
             progress.record(point.value, gap, target)
+            if is_done and is_done(point):
+                return Minimum(point.x, point.value, True, point, scale)
         gaps.append(gap)
-        remaining = _remaining_partial(gaps) if partial else _remaining(gaps, exact and not age)
+        remaining = remaining_partial(gaps) if partial else _remaining(gaps, exact and not age)
         if partial and 1e-4 * target < remaining <= target:
             # L-BFGS can linger on a plateau for a dozen steps, which looks like the end.
             remaining = max(
@@ -71,7 +79,7 @@ def minimize(
 
         cost = objective.curvature_cost
         if partial:
-            rebuild = _partial_is_stale(gaps, age, cost, abs(point.value))
+            rebuild = partial_is_stale(gaps, age, cost, abs(point.value))
         else:
             rebuild = cost <= 1 or _whole_is_stale(gaps, age, cost, abs(point.value), target)
         moved = search_line(objective, point, ascent, 2 * gap, rebuild) if gap > 0 else None
@@ -83,12 +91,15 @@ def minimize(
         elif rebuild and len(gaps) < plain_steps:
             secants = None
         else:
-            memory = MEMORY if len(gradient) <= LONG_VECTOR else MEMORY // 2
-            secants = secants or Secants(len(gradient), memory)
+            secants = secants or new_secants(len(gradient), memory)
             secants.push(point.x, moved.x, gradient, moved.gradient)
         point, age = moved, age + 1
         if rebuild:
             model, age = objective.curvature(point), 0
+
+
+def new_secants(size: int, memory: int | None) -> Secants:
+    return Secants(size, memory or (MEMORY if size <= LONG_VECTOR else MEMORY // 2))
 
 
 def _remaining(gaps: list[float], trusted: bool) -> float:
@@ -100,7 +111,7 @@ def _remaining(gaps: list[float], trusted: bool) -> float:
     return gaps[-1] * (10 if len(gaps) > 1 and gaps[-1] < 0.2 * gaps[-2] else 100)
 
 
-def _remaining_partial(gaps: list[float]) -> float:
+def remaining_partial(gaps: list[float]) -> float:
     """A partial model sees only the next step's gain, so extrapolate the recent gains."""
     window = max(2, len(gaps) // 8)
     recent, earlier = sum(gaps[-window:]), sum(gaps[-2 * window : -window])
@@ -119,6 +130,6 @@ def _whole_is_stale(gaps: list[float], age: int, cost: float, value: float, targ
     return rate >= 1 or math.log(0.1 * target / gaps[-1]) / math.log(rate) > cost + 2.5
 
 
-def _partial_is_stale(gaps: list[float], age: int, cost: float, value: float) -> bool:
+def partial_is_stale(gaps: list[float], age: int, cost: float, value: float) -> bool:
     """Rebuild at ever longer intervals, until the steps no longer change the curvature."""
     return age + 1 >= max(cost / 2, len(gaps) / 2) and sum(gaps[-age - 1 :]) > 1e-3 * value

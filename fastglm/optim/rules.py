@@ -2,22 +2,11 @@
 
 import math
 from dataclasses import dataclass
-from numbers import Integral
 from typing import ClassVar, Literal
 
-from fastglm.core.checks import check_choice, check_flag, is_number
-from fastglm.core.errors import ParameterError
+from fastglm.core.checks import check_choice, check_flag, is_count, is_number, require
 
 PLAIN, MOMENTUM, NESTEROV, ADAGRAD, RMSPROP, ADAM = range(6)
-
-
-def _require(valid: bool, name: str, wanted: str, value: object) -> None:
-    if not valid:
-        raise ParameterError(f"{name} must be {wanted}, not {value!r}.")
-
-
-def _is_count(value: object) -> bool:
-    return isinstance(value, Integral) and is_number(value, least=1)
 
 
 @dataclass(frozen=True, repr=False)
@@ -64,21 +53,21 @@ class Rule:
     def __post_init__(self) -> None:
         rate, share = self.learning_rate, self.validation_fraction
         valid_rate = rate == "auto" if isinstance(rate, str) else is_number(rate) and rate > 0
-        _require(valid_rate, "learning_rate", "'auto' or a positive number", rate)
+        require(valid_rate, "learning_rate", "'auto' or a positive number", rate)
         for name in ("batch_size", "epochs"):
             value = getattr(self, name)
-            _require(value is None or _is_count(value), name, "None or a count from 1", value)
-        _require(_is_count(self.patience), "patience", "a count from 1", self.patience)
-        _require(is_number(self.decay, least=0), "decay", "at least 0", self.decay)
-        _require(is_number(share) and 0 < share < 1, "validation_fraction", "in (0, 1)", share)
+            require(value is None or is_count(value), name, "None or a count from 1", value)
+        require(is_count(self.patience), "patience", "a count from 1", self.patience)
+        require(is_number(self.decay, least=0), "decay", "at least 0", self.decay)
+        require(is_number(share) and 0 < share < 1, "validation_fraction", "in (0, 1)", share)
         check_choice("schedule", self.schedule, ("auto", "constant", "cosine"))
         for name in ("shuffle", "average", "early_stopping"):
             check_flag(name, getattr(self, name))
         for name in ("momentum", "smoothing", "beta1", "beta2"):
             value = getattr(self, name, 0)
-            _require(is_number(value, least=0) and value < 1, name, "in [0, 1)", value)
+            require(is_number(value, least=0) and value < 1, name, "in [0, 1)", value)
         epsilon = getattr(self, "epsilon", 1)
-        _require(is_number(epsilon) and epsilon > 0, "epsilon", "positive", epsilon)
+        require(is_number(epsilon) and epsilon > 0, "epsilon", "positive", epsilon)
 
     def __repr__(self) -> str:
         usual = vars(type(self)())

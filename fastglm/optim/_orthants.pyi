@@ -1,0 +1,6 @@
+from fastglm.core.types import Floats
+
+def least_subgradient(x: Floats, gradient: Floats, lasso: Floats) -> Floats: ...
+def step_within_orthant(
+    x: Floats, length: float, ascent: Floats, subgradient: Floats, lasso: Floats
+) -> tuple[Floats, float]: ...

@@ -1,0 +1,16 @@
+from fastglm.core.types import Array, Floats
+from fastglm.structured._corpus import Corpus
+from fastglm.structured._lattice import Lattice
+from fastglm.structured._sums import Sums
+
+class Chains:
+    lattice: Lattice
+    def __init__(self, corpus: Corpus, weights: Floats) -> None: ...
+    def select(self, sequence: int, forced: Array | None = None) -> None: ...
+    def best_paths(self, forced: Array | None = None) -> tuple[Array, Floats]: ...
+    def sum_paths(self, forced: Array | None = None, marginals: Floats | None = None) -> Floats: ...
+
+class ChainSums(Sums):
+    def __init__(
+        self, corpus: Corpus, labels: Array, sequence_weights: Floats, weights: Floats
+    ) -> None: ...

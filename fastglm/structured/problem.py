@@ -1,0 +1,144 @@
+"""A penalised sum over examples, and its evaluation across threads."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+
+from fastglm.backends.threads import share_out
+from fastglm.core._scan import dot
+from fastglm.core.errors import InputError
+from fastglm.core.types import Floats, Indices
+from fastglm.optim.objective import Fidelity, Point, Solve
+from fastglm.structured._sums import Sums, zeros_on_a_line
+
+
+@dataclass
+class Problem:
+    """Minimise sum of weights * loss + sum of ridge / 2 * x^2 + sum of lasso * |x|.
+
+    The kernels read x from `cells` of a longer array, which is cut into groups.
+    """
+
+    # From the examples' weights and that array.
+    new_sums: Callable[[Floats, Floats], Sums]
+    weights: Floats
+    # Example i is the units offsets[i]:offsets[i + 1] of work, of this many nanoseconds each.
+    offsets: Indices
+    unit_cost: float
+    cells: Indices
+    group_starts: Indices
+    # By group: how often its value is not zero, and that value's mean square.
+    counts: Floats
+    mean_squares: Floats
+    # How many groups add to a typical score.
+    overlap: float
+    # That of a uniform guess, ignoring any constraints.
+    loss_at_zero: float
+    ridge: Floats
+    lasso: Floats
+
+    @property
+    def size(self) -> int:
+        return int(self.group_starts[-1])
+
+    def by_weight(self, by_group: Floats) -> Floats:
+        return np.repeat(by_group, np.diff(self.group_starts))[self.cells]
+
+    def penalty(self, x: Floats) -> float:
+        return 0.5 * dot(self.ridge * x, x) + dot(self.lasso, np.abs(x))
+
+
+class Loss:
+    """The objective without its L1 term."""
+
+    fidelity = Fidelity.PARTIAL
+    curvature_cost = 0.5
+
+    def __init__(self, problem: Problem, perceptron: bool = False) -> None:
+        self.problem, self._perceptron = problem, perceptron
+        self._placed = zeros_on_a_line(problem.size)
+        self._idle: list[Sums] = []
+
+    def shares(self, x: Floats, with_diagonal: bool = False) -> list[Sums]:
+        """Each thread's sums, which last until the next call."""
+        problem = self.problem
+        self._placed[problem.cells] = x
+
+        def new_share() -> Sums:
+            try:
+                sums = self._idle.pop()
+            except IndexError:
+                sums = problem.new_sums(problem.weights, self._placed)
+                sums.perceptron = self._perceptron
+            sums.clear(with_diagonal)
+            return sums
+
+        def add(sums: Sums, start: int, stop: int) -> None:
+            sums.add(*np.searchsorted(problem.offsets, (start, stop)))
+
+        shares = share_out(
+            int(problem.offsets[-1]), problem.unit_cost, new_share, add, problem.size
+        )
+        self._idle += shares
+        return shares
+
+    def value(self, x: Floats) -> float:
+        """Without any penalty."""
+        return sum(sums.loss for sums in self.shares(x))
+
+    def evaluate(self, x: Floats, with_curvature: bool) -> Point:
+        shares, cells = self.shares(x, with_curvature), self.problem.cells
+        gradient = self.problem.ridge * x
+        value = 0.5 * dot(gradient, x) + sum(sums.loss for sums in shares)
+        diagonal = np.zeros(len(x)) if with_curvature else None
+        for sums in shares:
+            sums.collect(cells, gradient, diagonal)
+        return Point(x, value, gradient, diagonal)
+
+    def curvature(self, point: Point) -> Solve:
+        # Attributes such as a word and its suffix overlap so much that dividing by the diagonal
+        # overshoots. Its geometric mean with one occurrence's curvature takes the fewest steps.
+        diagonal = (point if point.details is not None else self.evaluate(point.x, True)).details
+        problem = self.problem
+        single = problem.by_weight(problem.mean_squares) * problem.weights.mean() + problem.ridge
+        inverse = 1 / (np.sqrt(single) * np.sqrt(single + diagonal))
+        return lambda vector: vector * inverse
+
+    def gap_bound(self, point: Point) -> float:
+        ridge = self.problem.ridge
+        return 0.5 * dot(point.gradient / ridge, point.gradient) if ridge.all() else 0.0
+
+
+class Watch:
+    """Follows the loss on held-out examples, and with `patience` says when to stop."""
+
+    def __init__(self, held_out: Problem, perceptron: bool, patience: int | None) -> None:
+        self._loss, self._patience = Loss(held_out, perceptron), patience
+        self.values: list[float] = []
+        self.best: Floats | None = None
+        self._least, self._since_best = math.inf, 0
+
+    def has_run_out(self, x: Floats) -> bool:
+        self.values.append(self._loss.value(x))
+        if self._patience is None:
+            return False
+        self._since_best += 1
+        if self.values[-1] < self._least:
+            self.best, self._least, self._since_best = x, self.values[-1], 0
+        return self._since_best >= self._patience
+
+
+def hold_out(weights: Floats, share: float, rng: "np.random.Generator") -> tuple[Floats, Floats]:
+    """The weights of the examples to train on, and of those to watch."""
+    n_held = math.ceil(share * len(weights))
+    if n_held >= len(weights):
+        raise InputError(f"early_stopping would hold out all {len(weights)} example(s).")
+    held = rng.permutation(len(weights)) < n_held
+    return weights * ~held, weights * held
+
+
+def mean_squares_of(counts: Floats, squares: Floats) -> Floats:
+    """1 for a group that has no values to go by."""
+    return np.divide(squares, counts, out=np.ones(len(counts)), where=~(squares < 1e-280))
