@@ -345,12 +345,12 @@ def test_warm_start_matches_weights_by_name(data, c1):
     assert_allclose(model.objective_, best, rtol=1e-7)
 
 
-@pytest.mark.parametrize("algorithm", ["lbfgs", "l2sgd", "ap"])
+@pytest.mark.parametrize("algorithm", ["lbfgs", optim.AdaGrad(learning_rate=0.5), "ap"], ids=str)
 def test_dev_data_are_watched_and_can_stop_training(algorithm, capsys):
     dev = chain_data(1, n_sequences=50)
     options = {
         "algorithm": algorithm,
-        "max_iterations": 30,
+        "max_iterations": 200,
         "c2": None if algorithm == "ap" else 1e-3,
     }
     watched = CRF(**options, verbose=True).fit(X, Y, *dev)

@@ -9,10 +9,13 @@ cimport numpy as cnp
 from cpython.dict cimport PyDict_Next
 from cpython.object cimport PyObject
 from libc.math cimport isfinite
+from libc.stdint cimport uint64_t
+from libc.string cimport memcpy
 
 from fastglm.core._arrays cimport indices_below
 from fastglm.structured._vocabulary cimport (
-    Growing, Names, Text, Vocabulary, append, close_name, extend, open_name, read_text, room_for,
+    SPARE, Growing, Names, Text, Vocabulary, append, close_name, extend, open_name, read_text,
+    room_for, write,
 )
 
 import unicodedata
@@ -51,21 +54,24 @@ cdef class _FeatureReader:
 
     cdef inline int add(self, key, word, double value) except -1:
         """The attribute prefix + key, or prefix + key:word."""
-        cdef Text text
-        cdef Py_ssize_t opened = open_name(self.names)
-        if self.prefix.size:
-            append(self.names.waiting, Text(self.prefix.data, self.prefix.size))
-        read_text(key, &text)
-        append(self.names.waiting, text)
+        cdef Text first, second = Text(NULL, 0)
+        read_text(key, &first)
         if word is not None:
-            extend(self.names.waiting, 1)[0] = b":"
-            read_text(word, &text)
-            append(self.names.waiting, text)
+            read_text(word, &second)
+        cdef char* start = open_name(self.names, self.prefix.size + first.size + second.size)
+        cdef char* end = start
+        if self.prefix.size:
+            end = write(end, Text(self.prefix.data, self.prefix.size))
+        end = write(end, first)
+        if word is not None:
+            end[0] = b":"
+            end = write(end + 1, second)
         if value != 1 or self.values.size:
             while self.values.size < 8 * self.names.count:
                 (<double*> extend(self.values, 8))[0] = 1
             (<double*> extend(self.values, 8))[0] = value
-        return close_name(self.names, opened)
+        close_name(self.names, start, end)
+        return 0
 
     cdef int read(self, features, int depth) except -1:
         cdef Py_ssize_t at = 0
@@ -203,7 +209,12 @@ cdef inline int _append_form(Growing out, word, int form) except -1:
 
 cdef inline Text _affix(Text text, Py_ssize_t letters) noexcept nogil:
     """The first so many characters, or the last if `letters` is negative."""
-    cdef Py_ssize_t at = 0
+    cdef Py_ssize_t at = 0, size = min(text.size, max(letters, -letters))
+    cdef Text plain = Text(text.data + (0 if letters > 0 else text.size - size), size)
+    cdef uint64_t head
+    memcpy(&head, plain.data, 8)
+    if size <= 8 and not head & 0x8080808080808080ull:
+        return plain  # ASCII, with a byte for each character
     if letters > 0:
         while at < text.size and (letters or text.data[at] & 0xc0 == 0x80):
             letters -= text.data[at] & 0xc0 != 0x80
@@ -214,6 +225,14 @@ cdef inline Text _affix(Text text, Py_ssize_t letters) noexcept nogil:
         at -= 1
         letters += text.data[at] & 0xc0 != 0x80
     return Text(text.data + at, text.size - at)
+
+
+cdef inline char* _write_short(char* target, Text text) noexcept nogil:
+    """Both buffers have spare bytes, so a short text moves in one piece of fixed size."""
+    if text.size > 32:
+        return write(target, text)
+    memcpy(target, text.data, 32)
+    return target + text.size
 
 
 cdef struct Part:
@@ -234,7 +253,8 @@ cdef class Templates:
         cdef Text text
         cdef Part* part
         self.parts, self.labels, self.sources = Growing(), Growing(), []
-        ends = [0, 0]
+        append(self.labels, Text(b"<s></s>", 7))
+        ends = [self.labels.size, 0]
         for name, parts in templates:
             label = f"{name}:" if parts else f"{name}"
             read_text(label, &text)
@@ -250,6 +270,7 @@ cdef class Templates:
             ends += [self.labels.size, self.parts.size // sizeof(Part)]
         self.ends, self.n_templates = np.array(ends, np.intp), len(ends) // 2 - 1
         self.n_sources = len(self.sources)
+        room_for(self.labels, SPARE)
 
     def read(self, list sequences, Vocabulary vocabulary, bint learn, bint in_rows):
         """Tokens that are strings, or else rows of strings whose first is the word."""
@@ -268,6 +289,7 @@ cdef class Templates:
                 (<Py_ssize_t*> extend(lengths, sizeof(Py_ssize_t)))[0] = position
                 count += position
                 if count * self.n_templates >= 4 * NAMES_AT_ONCE or sequence + 1 >= n_sequences:
+                    room_for(text, SPARE)
                     with nogil:
                         self._apply(ends, text.data, bounds, lengths, names, starts)
                     text.size = lengths.size = count = 0
@@ -306,28 +328,35 @@ cdef class Templates:
         cdef const Py_ssize_t* first = <const Py_ssize_t*> bounds.data
         cdef const Py_ssize_t* bound
         cdef const Py_ssize_t* end
-        cdef Py_ssize_t i, t, k, j, length, opened, n_sources = self.n_sources
+        cdef Py_ssize_t i, t, k, j, length, most, n_sources = self.n_sources
         cdef Part part
         cdef Text piece
+        cdef const char* labels = self.labels.data
+        cdef const Part* parts = <Part*> self.parts.data
+        cdef char* start
+        cdef char* cursor
         # name = template ":" part "|" part ...
         for i in range(lengths.size // <Py_ssize_t> sizeof(Py_ssize_t)):
             length = (<Py_ssize_t*> lengths.data)[i]
+            most = 4
+            for j in range(length * n_sources):
+                most = max(most, first[j + 1] - first[j])
             for t in range(length):
                 for k in range(self.n_templates):
-                    end, opened = ends + 2 * k, open_name(names)
-                    append(names.waiting, Text(self.labels.data + end[0], end[2] - end[0]))
+                    end = ends + 2 * k
+                    start = open_name(names, end[2] - end[0] + (end[3] - end[1]) * (most + 1))
+                    cursor = _write_short(start, Text(labels + end[0], end[2] - end[0]))
                     for j in range(end[1], end[3]):
-                        part = (<Part*> self.parts.data)[j]
+                        part = parts[j]
                         if 0 <= t + part.offset < length:
                             bound = first + (t + part.offset) * n_sources + part.source
                             piece = Text(text + bound[0], bound[1] - bound[0])
                             piece = _affix(piece, part.letters) if part.letters else piece
                         else:
-                            piece = Text(b"<s>", 3) if part.offset < 0 else Text(b"</s>", 4)
-                        if j > end[1]:
-                            extend(names.waiting, 1)[0] = b"|"
-                        append(names.waiting, piece)
-                    close_name(names, opened)
+                            piece = Text(labels, 3) if part.offset < 0 else Text(labels + 3, 4)
+                        cursor[0] = b"|"
+                        cursor = _write_short(cursor + (j > end[1]), piece)
+                    close_name(names, start, cursor)
                 _end_token(starts, names)
                 if names.n_waiting >= 512:
                     names.look_up()

@@ -93,24 +93,26 @@ cdef class Chains:
         cdef const int32_t* groups = self.corpus.groups
         cdef const double* weights = self.weights
         cdef double* scores = self.lattice.scores
+        cdef double* line
         cdef double value
         self.first, self.lattice.length = first, length
 
         # scores[t, y] = intercept[y] + sum over the token's attributes a of value[a] w[a, y]
         for t in range(length):
-            if starts:
-                over_rows(
-                    SUM, self._wide_rows(weights, first + t), scores + t * width, self.intercepts
-                )
-            else:
-                memcpy(scores + t * width, self.intercepts, 8 * width)
-        for t in range(length if starts else 0):
+            line = scores + t * width
+            if not starts:
+                memcpy(line, self.intercepts, 8 * width)
+                continue
+            over_rows(SUM, self._wide_rows(weights, first + t), line, self.intercepts)
             for i in range(starts[2 * (first + t) + 1], starts[2 * (first + t) + 2]):
                 value = self.corpus.values[i * step]
                 at = group_starts[groups[i]]
-                while at < group_starts[groups[i] + 1]:
-                    scores[t * width + labels[at]] += value * weights[at]
-                    at += 1
+                while True:
+                    line[labels[at]] += value * weights[at]
+                    line[labels[at + 1]] += value * weights[at + 1]
+                    at += 2
+                    if at == group_starts[groups[i] + 1]:
+                        break
         t = 0
         while self.corpus.dense and t < length:
             count = min(TILE, length - t)
@@ -175,9 +177,12 @@ cdef class Chains:
                 value = self.corpus.values[i * step]
                 value = value * value if squared else value
                 at = group_starts[groups[i]]
-                while at < group_starts[groups[i] + 1]:
+                while True:
                     sums[at] += value * line[labels[at]]
-                    at += 1
+                    sums[at + 1] += value * line[labels[at + 1]]
+                    at += 2
+                    if at == group_starts[groups[i] + 1]:
+                        break
         t = start
         while self.corpus.dense and t < stop:
             count = min(TILE, stop - t)

@@ -32,6 +32,8 @@ cdef class Layout:
     ):
         if n_labels < 1 or not 0 <= n_dense <= n_wide or n_functions < 0:
             raise ValueError("the counts of a layout are out of range")
+        if ((narrow_sizes < 2) | (narrow_sizes % 2 != 0)).any():
+            raise ValueError("a narrow attribute's places come in pairs")
         self.n_labels, self.width, self.n_dense = n_labels, padded(n_labels), n_dense
         self.n_wide, self.n_functions, self.has_intercepts = n_wide, n_functions, has_intercepts
         sizes = np.concatenate([

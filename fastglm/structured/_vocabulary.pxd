@@ -26,9 +26,10 @@ cdef inline char* extend(Growing buffer, Py_ssize_t extra) except NULL nogil:
 
 
 # A name is a record of 8-byte words: its length in bytes, with its number in the upper half once
-# it has one; then its UTF-8 text, padded with zeros. Hashing and comparing go a word at a time.
+# it has one; then its UTF-8 text. Zeros pad it to a multiple of four words, so that for most names
+# the loops that hash and compare run exactly once.
 cdef inline Py_ssize_t record_words(uint64_t header) noexcept nogil:
-    return 1 + ((header & 0xffffffffu) + 7) // 8
+    return 4 * (((header & 0xffffffffu) + 39) >> 5)
 
 
 @cython.final
@@ -80,18 +81,25 @@ cdef inline int append(Growing buffer, Text text) except -1 nogil:
     return 0
 
 
-cdef inline Py_ssize_t open_name(Names names) except -1 nogil:
-    """Start a name, whose text is then appended to `names.waiting`."""
-    extend(names.waiting, 8)
-    return names.waiting.size
+cdef enum:
+    SPARE = 64  # bytes that writing a name may touch beyond its text
 
 
-cdef inline int close_name(Names names, Py_ssize_t opened) except -1 nogil:
-    cdef Py_ssize_t length = names.waiting.size - opened
-    if length >> 31:
-        raise ValueError("has a feature name of more than 2 GB")
-    memset(room_for(names.waiting, 8), 0, 8)
-    (<uint64_t*> (names.waiting.data + opened) - 1)[0] = length
-    names.waiting.size += -length & 7
+cdef inline char* open_name(Names names, Py_ssize_t most) except NULL nogil:
+    """Where to write a name of up to so many bytes."""
+    if most >> 31:
+        with gil:
+            raise ValueError("has a feature name of more than 2 GB")
+    return room_for(names.waiting, most + SPARE) + 8
+
+
+cdef inline void close_name(Names names, char* start, char* end) noexcept nogil:
+    memset(end, 0, 32)
+    (<uint64_t*> start - 1)[0] = end - start
+    names.waiting.size += 8 * record_words(end - start)
     names.n_waiting, names.count = names.n_waiting + 1, names.count + 1
-    return 0
+
+
+cdef inline char* write(char* target, Text text) noexcept nogil:
+    memcpy(target, text.data, text.size)
+    return target + text.size

@@ -43,20 +43,25 @@ cdef class Growing:
         return array
 
 
-cdef inline uint64_t _hash(const uint64_t* record) noexcept nogil:
-    cdef uint64_t state = record[0] & 0xffffffffu
-    cdef Py_ssize_t i
-    for i in range(1, record_words(record[0])):
-        state = (state ^ record[i]) * 0x9e3779b97f4a7c15ull
-        state ^= state >> 32
-    state *= 0xd6e8feb86659fd93ull
+cdef inline uint64_t _mix(uint64_t state, uint64_t word) noexcept nogil:
+    state = (state ^ word) * 0x9e3779b97f4a7c15ull
     return state ^ (state >> 32)
 
 
-cdef inline bint _same(const uint64_t* name, const uint64_t* record) noexcept nogil:
-    cdef uint64_t difference = (name[0] ^ record[0]) & 0xffffffffu
+cdef inline uint64_t _hash(const uint64_t* record) noexcept nogil:
+    cdef uint64_t state = _mix(_mix(_mix(record[1], record[0] << 32), record[2]), record[3])
     cdef Py_ssize_t i
-    for i in range(1, 0 if difference else record_words(name[0])):
+    for i in range(4, record_words(record[0])):
+        state = _mix(state, record[i])
+    return _mix(state, 0)
+
+
+cdef inline bint _same(const uint64_t* name, const uint64_t* record) noexcept nogil:
+    cdef uint64_t difference = (name[0] ^ record[0]) << 32
+    cdef Py_ssize_t i
+    for i in range(1, 4):
+        difference |= name[i] ^ record[i]
+    for i in range(4, 0 if difference else record_words(name[0])):
         difference |= name[i] ^ record[i]
     return not difference
 
@@ -90,14 +95,13 @@ cdef class Vocabulary:
     cdef _learn(self, names):
         cdef Names asked = Names(self, True)
         cdef Text text
-        cdef Py_ssize_t opened
+        cdef char* start
         for name in names:
             if not isinstance(name, str):
                 raise TypeError(f"a name must be text, not {name!r}")
             read_text(name, &text)
-            opened = open_name(asked)
-            append(asked.waiting, text)
-            close_name(asked, opened)
+            start = open_name(asked, text.size)
+            close_name(asked, start, write(start, text))
         asked.look_up()
 
     cdef int _resize(self, Py_ssize_t n_slots) except -1 nogil:

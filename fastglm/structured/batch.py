@@ -13,6 +13,7 @@ from fastglm.core.types import ColumnKey, Indices
 from fastglm.design.tables import as_table
 
 Kind = Literal["features", "tokens", "columns", "arrays", "objects"]
+ROW_TYPES = (list, tuple, np.ndarray)
 DESCRIPTIONS: dict[Kind, str] = {
     "features": "a dict or list of features for each token",
     "tokens": "a string for each token",
@@ -71,9 +72,11 @@ class Batch:
         token = next((token for tokens in self.items for token in tokens), None)
         if token is None:
             return "tokens" if self.n_tokens else None
-        if isinstance(token, list | tuple | np.ndarray):
+        if isinstance(token, str):
+            return "tokens"
+        if isinstance(token, ROW_TYPES):
             return "columns" if has_templates else "features"
-        return "features" if isinstance(token, Mapping | Set) else "tokens"
+        return "features" if isinstance(token, (dict, Mapping, Set)) else "tokens"
 
 
 def offsets_of(lengths: Any) -> Indices:
@@ -135,6 +138,8 @@ def as_batch(
 
 
 def _is_table(X: Any) -> bool:
+    if type(X) is list:
+        return False
     if isinstance(X, np.ndarray):
         return X.ndim == 2 and X.dtype.kind in "fiubc"
     return is_sparse(X) or hasattr(X, "columns")
@@ -144,9 +149,9 @@ def _holds_numbers(items: list[Any]) -> bool:
     for item in items:
         if _is_table(item):
             return True
-        if isinstance(item, list | tuple | np.ndarray) and np.iterable(item) and len(item):
+        if isinstance(item, ROW_TYPES) and np.iterable(item) and len(item):
             token = item[0]
-            is_row = isinstance(token, list | tuple | np.ndarray) and np.iterable(token)
+            is_row = isinstance(token, ROW_TYPES) and np.iterable(token)
             return is_row and len(token) > 0 and isinstance(token[0], Number)
     return False
 
@@ -177,7 +182,7 @@ def _stack(items: list[Any], keys: Sequence[ColumnKey] | None, name: str) -> Bat
     parts: list[Any] = []
     lengths = np.zeros(len(items), np.intp)
     for i, item in enumerate(items):
-        if isinstance(item, list | tuple | np.ndarray) and np.iterable(item) and not len(item):
+        if isinstance(item, ROW_TYPES) and np.iterable(item) and not len(item):
             continue
         try:
             rows, found = _as_rows(item, keys, name)

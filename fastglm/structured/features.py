@@ -58,19 +58,24 @@ class FeatureSet:
         groups[wide] = n_labels + 1 + np.arange(n_wide)
         groups[narrow] = n_labels + 1 + n_wide + np.arange(narrow.sum())
         in_narrow = narrow[self.attributes]
+        # Most have one or two labels, so loops that go by pairs have an end that can be predicted.
+        spare = sizes[narrow] % 2
+        places = np.arange(in_narrow.sum()) + np.repeat(np.cumsum(spare) - spare, sizes[narrow])
+        narrow_labels = np.zeros(len(places) + spare.sum(), np.int32)
+        narrow_labels[places] = self.labels[in_narrow]
         layout = Layout(
             n_labels,
             groups,
             n_wide,
             n_dense,
-            sizes[narrow],
-            self.labels[in_narrow],
+            sizes[narrow] + spare,
+            narrow_labels,
             self.n_functions,
             self.has_intercepts,
             barriers,
         )
         states = groups[self.attributes].astype(np.intp) * width + self.labels
-        states[in_narrow] = (n_labels + 1 + n_wide) * width + np.arange(in_narrow.sum())
+        states[in_narrow] = (n_labels + 1 + n_wide) * width + places
         before, after = np.nonzero(self.transitions)
         cells = [
             before * width + after,

@@ -5,10 +5,13 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
+import numpy as np
+
 from fastglm.core._scan import dot
 from fastglm.core.checks import check_flag, is_count, is_number, require
 from fastglm.core.errors import ParameterError, listing
 from fastglm.core.estimator import Estimator
+from fastglm.optim.descent import remaining_partial
 from fastglm.optim.objective import Point
 from fastglm.optim.rules import RULES, AdaGrad, Rule
 from fastglm.structured.constraints import Constraints
@@ -17,7 +20,7 @@ from fastglm.structured.training import PERCEPTRON, Plan
 
 ALGORITHMS: dict[str, Rule | None] = {
     "lbfgs": None,
-    "l2sgd": AdaGrad(batch_size=8),
+    "l2sgd": AdaGrad(),
     "ap": PERCEPTRON,
     **RULES,
 }
@@ -189,12 +192,12 @@ class CRFParameters(Estimator):
                 slope, size = dot(point.gradient, point.gradient), dot(point.x, point.x)
                 if math.sqrt(slope) <= epsilon * max(1.0, math.sqrt(size)):
                     return True
-            if not period or len(history) <= 2 * period:
+            if not 0 < period < len(history):
                 return False
-            first, middle, last = history[-1 - 2 * period :: period]
-            earlier, recent = first - middle, middle - last
-            # Gains that shrink by the ratio r leave r / (1 - r) of the latest to come.
-            to_come = recent * recent / (earlier - recent) if earlier > recent else math.inf
-            return 0 <= recent <= delta * last and (to_come <= delta * last or recent == 0)
+            gain, allowed = history[-1 - period] - history[-1], delta * history[-1]
+            if not 0 <= gain <= allowed:
+                return False
+            # The estimate of what is left has a margin of 3 built in.
+            return gain == 0 or remaining_partial((-np.diff(history)).tolist()) <= 3 * allowed
 
         return has_settled

@@ -103,7 +103,9 @@ class Loss:
         diagonal = (point if point.details is not None else self.evaluate(point.x, True)).details
         problem = self.problem
         single = problem.by_weight(problem.mean_squares) * problem.weights.mean() + problem.ridge
-        inverse = 1 / (np.sqrt(single) * np.sqrt(single + diagonal))
+        spread = np.sqrt(1 + diagonal / single)
+        # The common factor only sets the first step's length.
+        inverse = 1 / (single * spread * (spread.max(initial=1) * problem.overlap))
         return lambda vector: vector * inverse
 
     def gap_bound(self, point: Point) -> float:

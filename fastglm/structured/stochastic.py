@@ -18,7 +18,7 @@ from fastglm.structured.problem import Problem
 from fastglm.structured.steps import compile_steps
 
 # How far the first step of an adaptive rule moves a weight, if its feature acts alone.
-FIRST_MOVE = {ADAGRAD: 1.5, RMSPROP: 0.03, ADAM: 0.3}
+FIRST_MOVE = {ADAGRAD: 3.0, RMSPROP: 0.1, ADAM: 0.5}
 
 
 class Stepper:

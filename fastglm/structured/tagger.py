@@ -75,7 +75,7 @@ class Tagger:
             share_out(batch.n_tokens, cost, lambda: None, add)
 
     def _check(self, totals: Floats, batch: Batch, forced: Array | None) -> None:
-        if np.isfinite(totals).all():
+        if all(map(math.isfinite, totals.tolist())):
             return
         i = int(np.isfinite(totals).argmin())
         given = np.full(batch.n_tokens, -1) if forced is None else forced
