@@ -1,6 +1,9 @@
 """Numba, set up to avoid its traps. Importing this module imports Numba."""
 
+import os
 from collections.abc import Callable
+from functools import partial
+from types import ModuleType
 from typing import Any, TypeVar, cast
 
 import numba
@@ -20,14 +23,32 @@ def inlined(function: Function) -> Function:
     return cast(Function, numba.njit(function, **options, **OPTIONS))
 
 
-def kernel(function: Function, variant: str) -> Function:
-    """Compile on first call, and keep the result on disk if any folder is writable."""
+def _cached(compile_with: Callable[..., Any], function: Callable[..., Any], variant: str) -> Any:
     # Variants that shared a name would share an index file, which two processes can garble.
     function.__qualname__ = f"{function.__name__}_{variant}"
     try:
-        return cast(Function, numba.njit(function, cache=True, no_cfunc_wrapper=True, **OPTIONS))
+        return compile_with(cache=True)(function)
     except RuntimeError:
-        return cast(Function, numba.njit(function, no_cfunc_wrapper=True, **OPTIONS))
+        return compile_with(cache=False)(function)
+
+
+def kernel(function: Function, variant: str) -> Function:
+    """Compile on first call, and keep the result on disk if any folder is writable."""
+    compile_with = partial(numba.njit, no_cfunc_wrapper=True, **OPTIONS)
+    return cast(Function, _cached(compile_with, function, variant))
+
+
+def callback(function: Callable[[int], None], variant: str | None) -> Any:
+    """Compile now to a C function void(intp), found at `.address`. A variant is kept on disk."""
+    options = {name: value for name, value in OPTIONS.items() if name != "nogil"}
+    compile_with = partial(numba.cfunc, types.none(types.intp), **options)
+    return _cached(compile_with, function, variant) if variant else compile_with()(function)
+
+
+def source_stamp(*modules: ModuleType) -> int:
+    """A number for a cached function to capture, since Numba notices no change in other files."""
+    files = [__file__, *(str(module.__file__) for module in modules)]
+    return sum(os.stat(file).st_mtime_ns for file in files) % 2**62
 
 
 def _pointer_to(element: Any) -> Any:
@@ -42,7 +63,9 @@ def _pointer_to(element: Any) -> Any:
 
 # Pointers index without the check for negative indices that keeps array loops scalar.
 doubles_at = _pointer_to(types.float64)
+singles_at = _pointer_to(types.float32)
 words_at = _pointer_to(types.intp)
+int32s_at = _pointer_to(types.int32)
 
 
 def _call(_typing: Any, address: Any, context: Any, start: Any, count: Any) -> Any:

@@ -1,0 +1,176 @@
+"""The kernel matrix between any points and fixed centres: whole, by blocks, or as a product."""
+
+from collections.abc import Callable
+from functools import cached_property
+from typing import TypeVar
+
+import numpy as np
+
+from fastglm.backends.threads import parallel_map, share_out
+from fastglm.core.errors import InputError
+from fastglm.core.types import Array, Floats, Indices
+from fastglm.pairwise._points import Rows
+from fastglm.pairwise._tiling import Strips, Tiling
+from fastglm.pairwise.forms import ABSOLUTE, PRODUCT, SQUARED, Form
+from fastglm.pairwise.points import Points
+
+State = TypeVar("State")
+
+# Up to this many columns, squared distances come straight from differences.
+NARROW = 32
+# A whole number of strips, and of the tiles' rows, in either precision.
+BAND = 192
+
+
+class Operator:
+    """K(points, centers). Points must have the centres' width, precision and layout."""
+
+    def __init__(self, form: Form, centers: Points) -> None:
+        from fastglm.core.lanes import STRIP_BYTES
+        from fastglm.pairwise.tiles import compile_tile
+
+        sparse, single = not isinstance(centers, np.ndarray), centers.dtype == np.float32
+        built_in = form.function is None and form.table is None
+        if not built_in and (sparse or single):
+            raise TypeError("a function or a table takes dense float64 points")
+        expand = form.measure == SQUARED and not sparse and centers.shape[1] > NARROW
+        self._power = {PRODUCT: 0, SQUARED: 2, ABSOLUTE: 1}[form.measure] * (sparse or expand)
+        self.form, self.centers, self.n_centers = form, centers, int(centers.shape[0])
+        self.tiling = Tiling(compile_tile(form, single, sparse, expand), form, STRIP_BYTES)
+        self.rows = Rows(centers, self._power)
+        per_column = 1.0 if form.function else 0.003 * self.rows.itemsize * (1 + sparse)
+        # Nanoseconds for one value.
+        self.cost = (0.4 if built_in else 4.0) + per_column * self.rows.entries_per_row
+
+    @cached_property
+    def strips(self) -> Strips:
+        return Strips(self.tiling, self.rows, np.arange(self.n_centers))
+
+    def _rows_of(self, points: Points) -> Rows:
+        return self.rows if points is self.centers else Rows(points, self._power)
+
+    def checked(self, values: Array) -> Array:
+        """The values, if they are finite, as those of a falling profile always are."""
+        if not self.form.falls_with_distance and not np.isfinite(values).all():
+            raise InputError(
+                "The kernel gives NaN or infinity for some rows of X. Rescale X, or check the "
+                "kernel's parameters or function."
+            )
+        return values
+
+    def matrix(self, points: Points, out: Array | None = None) -> Array:
+        """K, with a row for each point."""
+        left, right = self._rows_of(points), self.strips
+        whole = np.empty((left.n_rows, right.count), self.centers.dtype) if out is None else out
+
+        def add(_: None, start: int, stop: int) -> None:
+            self.tiling.fill(left, np.arange(start, stop), right, whole[start:stop])
+            self.checked(whole[start:stop])
+
+        def add_bands(_: None, first: int, last: int) -> None:
+            add(None, first * BAND, min(last * BAND, left.n_rows))
+
+        row_cost = self.cost * max(right.count, 1)
+        if left.n_rows < 16 * BAND:
+            share_out(left.n_rows, row_cost, lambda: None, add)
+        else:
+            share_out(-(-left.n_rows // BAND), BAND * row_cost, lambda: None, add_bands)
+        return whole
+
+    def band(self, start: int, stop: int, out: Array | None = None) -> Array:
+        """K(centers, centers)[start:stop, :stop], for a band of `map_bands`."""
+        block = np.empty((stop - start, stop), self.centers.dtype) if out is None else out
+        self.tiling.fill(self.rows, np.arange(start, stop), self.strips, block)
+        return self.checked(block)
+
+    def lower(self, out: Array | None = None) -> Array:
+        """K(centers, centers), set on and below the diagonal but only in part above it."""
+        size = self.strips.count
+        square = np.empty((size, size), self.centers.dtype) if out is None else out
+        map_bands(lambda a, b: self.band(a, b, square[a:b, :b]), size, self.cost)
+        return square
+
+    def square(self) -> Array:
+        """K(centers, centers)."""
+        if self.cost < 2:
+            return self.matrix(self.centers)
+        square = self.lower()
+
+        def mirror(start: int, stop: int) -> None:
+            square[:start, start:stop] = square[start:stop, :start].T
+
+        map_bands(mirror, self.n_centers, 1.0)
+        return square
+
+    def diagonal(self) -> Array:
+        """K(centre, centre) for each centre."""
+        if self.form.falls_with_distance:
+            return np.ones(self.n_centers, self.centers.dtype)
+        return self.checked(self.tiling.diagonal(self.rows))
+
+    def single_precision_error(self) -> float:
+        """About how far off a value would be if the centres were float32; infinite if unsafe."""
+        form, values = self.form, self.centers.data if self.rows.sparse else self.centers
+        reach = max(values.max(initial=0), -values.min(initial=0))
+        if form.function or form.table is not None or not 1e-12 < reach < 1e12:
+            return np.inf
+        if form.falls_with_distance:
+            widths = reach * form.gamma ** (0.5 if form.measure == SQUARED else 1)
+            return 1e-7 * max(1, widths)
+        largest = self.diagonal().max()
+        return 1e-7 * form.degree * largest if 1e-20 < largest < 1e20 else np.inf
+
+    def product(self, points: Points, coef: Floats, groups: Indices | None = None) -> Floats:
+        """K @ coef in float64, without holding K.
+
+        `groups` lists where runs of centres start, and where the last ends. The result then has
+        the shape (runs, columns of coef, points), with each run's share of the product.
+        """
+        right = self._rows_of(points)
+        columns = np.ascontiguousarray(coef[:, None] if coef.ndim == 1 else coef, np.float64)
+        bounds = [0, self.n_centers] if groups is None else groups.tolist()
+        out = np.empty((len(bounds) - 1, columns.shape[1], right.n_rows))
+        every, lanes = np.arange(self.n_centers), self.tiling.strip_bytes // right.itemsize
+        # Packed points stay in the cache while the centres pass by.
+        most = max(8, int(2**13 / (1 + right.entries_per_row)) // lanes)
+
+        def add(_: None, first: int, last: int) -> None:
+            for strip in range(first, last, most):
+                start, stop = strip * lanes, min(min(strip + most, last) * lanes, right.n_rows)
+                strips = Strips(self.tiling, right, np.arange(start, stop))
+                for run, part in enumerate(map(slice, bounds, bounds[1:])):
+                    out[run, :, start:stop] = self.tiling.product(
+                        self.rows, every[part], columns[part], strips
+                    )
+
+        strip_cost = lanes * (self.n_centers + 32) * (self.cost + 0.02 * columns.shape[1])
+        share_out(-(-right.n_rows // lanes), strip_cost, lambda: None, add)
+        self.checked(out)
+        return out if groups is not None else out[0, 0] if coef.ndim == 1 else out[0].T
+
+    def sum_over_blocks(
+        self, points: Points, term: Callable[[slice, Array], Floats], value_cost: float
+    ) -> Floats:
+        """The sum of `term(rows, K[rows])` over cache-sized runs of rows, on the thread pool."""
+        left, right = self._rows_of(points), self.strips
+        height = max(48, 2**19 // max(right.count * left.itemsize, 1) // 48 * 48)
+
+        def add(total: list[Floats], first: int, last: int) -> None:
+            buffer = np.empty((min(height, left.n_rows), right.count), self.centers.dtype)
+            for start in range(first * height, last * height, height):
+                rows = np.arange(start, min(start + height, left.n_rows))
+                self.tiling.fill(left, rows, right, buffer[: len(rows)])
+                total[0] = total[0] + term(slice(start, start + height), buffer[: len(rows)])
+
+        cost = height * (right.count + 1) * (self.cost + value_cost)
+        shares = share_out(-(-left.n_rows // height), cost, lambda: [np.zeros(())], add)
+        return self.checked(np.sum([share[0] for share in shares], axis=0))
+
+
+def map_bands(function: Callable[[int, int], State], size: int, value_cost: float) -> list[State]:
+    """`function(start, stop)` for bands of rows of a lower triangle, on the thread pool."""
+    # Long and short bands alternate, so that equal runs of them are equal work.
+    starts = range(0, size, BAND)
+    mixed = [starts[-1 - at // 2] if at % 2 else starts[at // 2] for at in range(len(starts))]
+    band_cost = min(BAND, size) * size / 2 * value_cost + 1
+    return parallel_map(lambda start: function(start, min(start + BAND, size)), mixed, band_cost)

@@ -1,0 +1,79 @@
+"""Points are rows as the tiles take them: a C-ordered float array, or a canonical CSR matrix."""
+
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from fastglm.backends.threads import share_out
+from fastglm.core.resources import require_memory
+from fastglm.core.types import Floats, Indices
+from fastglm.design._matrix import Matrix
+from fastglm.design.schema import Schema
+from fastglm.pairwise._points import Rows, read_dense, read_sparse, sort_rows
+
+Points: TypeAlias = Any
+
+
+def is_worth_keeping_sparse(matrix: Matrix) -> bool:
+    return 4 * (matrix.n_dense + matrix.entries_per_row) < matrix.n_columns
+
+
+def read_points(matrix: Matrix, shift: Floats, scale: Floats, sparse: bool) -> Points | None:
+    """(x - shift) * scale in float64, without the ones; None if a value is not finite."""
+    shape = (matrix.n_rows, matrix.n_columns - 1)
+    if sparse:
+        from scipy.sparse import csr_array
+
+        values, columns, starts = read_sparse(matrix, shift, scale)
+        starts = starts.astype(np.int32) if starts[-1] < 2**31 else starts
+        return csr_array((values, columns, starts), shape) if np.isfinite(values).all() else None
+    require_memory(8 * shape[0] * shape[1], "A dense copy of X", "Use fewer rows or columns.")
+    out = np.empty(shape)
+
+    def add(finite: list[bool], start: int, stop: int) -> None:
+        finite.append(read_dense(matrix, shift, scale, out, start, stop))
+
+    shares: list[list[bool]] = share_out(shape[0], 5 + 0.7 * shape[1], list, add)
+    return out if all(map(all, shares)) else None
+
+
+def is_single(X: Any) -> bool:
+    """Whether the user's X is float32 throughout."""
+    kinds = [X.dtype] if hasattr(X, "dtype") else list(getattr(X, "dtypes", [None]))
+    return all(str(kind).lower() == "float32" for kind in kinds)
+
+
+def plain_points(X: Any, matrix: Matrix, schema: Schema, sparse: bool, single: bool) -> Points:
+    """The user's own values, in place if X is already such an array."""
+    dtype, width = np.dtype(np.float32 if single else np.float64), matrix.n_columns - 1
+    in_place = type(X) is np.ndarray and X.dtype == dtype and X.flags.c_contiguous
+    if in_place and np.isfinite([X.min(initial=0), X.max(initial=0)]).all():
+        return X
+    points = read_points(matrix, np.zeros(width), np.ones(width), sparse)
+    if points is None:
+        schema.refuse_non_finite(matrix)
+    return points.astype(dtype, copy=False)
+
+
+def as_dense(points: Points) -> Floats:
+    return points if isinstance(points, np.ndarray) else points.toarray()
+
+
+def as_matrix(points: Points) -> Matrix:
+    """A column of ones, then the points where they lie."""
+    if isinstance(points, np.ndarray):
+        return Matrix(len(points), points)
+    arrays = (points.indptr, points.indices, points.data)
+    return Matrix(points.shape[0], sparse=arrays, n_indexed=points.shape[1])
+
+
+def distinct_rows(
+    points: Points, weights: Floats, tags: Floats | None = None
+) -> tuple[Indices, Floats]:
+    """One of each set of rows that agree in tags and values, and each set's total weight.
+
+    They come in dictionary order, which depends neither on the given order nor on units.
+    """
+    order, is_new = sort_rows(Rows(points), tags)
+    firsts = np.flatnonzero(is_new)
+    return order[firsts], np.add.reduceat(weights[order], firsts)
