@@ -21,8 +21,15 @@ _NAMES_BY_MODULE = {
     "core.settings": ["config"],
     "families.custom": ["Family"],
     "families.distributions": ["NegativeBinomial", "Tweedie"],
+    "kernel.bayes_point": ["BayesPointMachine"],
+    "kernel.features": ["KernelFeatures"],
+    "kernel.gaussian_process": ["GaussianProcessRegressor"],
+    "kernel.regression": ["KernelRegression"],
+    "kernel.ridge": ["KernelRidge"],
+    "kernel.svm": ["SVC"],
     "linear.classifiers": ["LogisticRegression", "SoftmaxRegression"],
     "linear.regressors": ["GLM", "LinearRegression", "PoissonRegression"],
+    "pairwise.kernels": ["Laplacian", "Linear", "Matern", "Polynomial", "RBF", "rbf_kernel"],
 }
 _MODULE_OF = {name: module for module, names in _NAMES_BY_MODULE.items() for name in names}
 __all__ = sorted(_MODULE_OF)

@@ -13,10 +13,22 @@ from fastglm.core.settings import config as config
 from fastglm.families.custom import Family as Family
 from fastglm.families.distributions import NegativeBinomial as NegativeBinomial
 from fastglm.families.distributions import Tweedie as Tweedie
+from fastglm.kernel.bayes_point import BayesPointMachine as BayesPointMachine
+from fastglm.kernel.features import KernelFeatures as KernelFeatures
+from fastglm.kernel.gaussian_process import GaussianProcessRegressor as GaussianProcessRegressor
+from fastglm.kernel.regression import KernelRegression as KernelRegression
+from fastglm.kernel.ridge import KernelRidge as KernelRidge
+from fastglm.kernel.svm import SVC as SVC
 from fastglm.linear.classifiers import LogisticRegression as LogisticRegression
 from fastglm.linear.classifiers import SoftmaxRegression as SoftmaxRegression
 from fastglm.linear.regressors import GLM as GLM
 from fastglm.linear.regressors import LinearRegression as LinearRegression
 from fastglm.linear.regressors import PoissonRegression as PoissonRegression
+from fastglm.pairwise.kernels import RBF as RBF
+from fastglm.pairwise.kernels import Laplacian as Laplacian
+from fastglm.pairwise.kernels import Linear as Linear
+from fastglm.pairwise.kernels import Matern as Matern
+from fastglm.pairwise.kernels import Polynomial as Polynomial
+from fastglm.pairwise.kernels import rbf_kernel as rbf_kernel
 
 __version__: str

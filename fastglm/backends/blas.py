@@ -1,0 +1,59 @@
+"""BLAS on one thread, except for calls that are large enough to gain from more.
+
+NumPy and SciPy each bring a BLAS whose threads spin after a call. Code that goes back and forth
+between them and the pool would have three sets of threads fighting for the same cores.
+"""
+
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, contextmanager, nullcontext
+from functools import cache
+from typing import Any
+
+from fastglm.backends.threads import _pool
+from fastglm.core.settings import thread_count
+
+# Floating-point operations.
+WORTH_THREADS = 5e8
+
+# The setting is process-wide, so it is the greatest of the current holders' wishes.
+_wishes: list[int] = []
+_originals: list[int] = []
+
+
+@cache
+def _libraries() -> list[Any]:
+    import scipy.linalg  # noqa: F401  Its BLAS must be loaded to be found.
+    from threadpoolctl import ThreadpoolController
+
+    return ThreadpoolController().select(user_api="blas").lib_controllers
+
+
+def _apply_wishes() -> None:
+    for library, original in zip(_libraries(), _originals, strict=True):
+        library.set_num_threads(min(original, max(_wishes, default=original)))
+
+
+@contextmanager
+def _wishing(count: int) -> Iterator[None]:
+    with _pool.blas_lock:
+        if not _wishes:
+            _originals[:] = [library.num_threads or 1 for library in _libraries()]
+        _wishes.append(count)
+        _apply_wishes()
+    try:
+        yield
+    finally:
+        with _pool.blas_lock:
+            _wishes.remove(count)
+            _apply_wishes()
+
+
+def quiet_blas() -> AbstractContextManager[None]:
+    """One thread until the last such block ends. Unlike `serial_blas`, it blocks no one."""
+    return _wishing(1)
+
+
+def threaded_blas(operations: float) -> AbstractContextManager[None]:
+    """Inside `quiet_blas`, as many threads as are allowed, if this much work is worth them."""
+    on_pool = getattr(_pool.local, "busy", False)
+    return nullcontext() if on_pool or operations < WORTH_THREADS else _wishing(thread_count())

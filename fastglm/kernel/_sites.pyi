@@ -1,0 +1,18 @@
+from fastglm.core.types import Floats
+from fastglm.design._matrix import Matrix
+
+def update_sites(
+    sites: Floats, means: Floats, variances: Floats, noise: float, damping: float
+) -> float: ...
+def sweep_rows(
+    matrix: Matrix,
+    sites: Floats,
+    mean: Floats,
+    spread: Floats,
+    noise: float,
+    damping: float,
+    precision: Floats,
+    shift: Floats,
+    start: int,
+    stop: int,
+) -> float: ...

@@ -1,0 +1,188 @@
+"""How rows of X become points, and the kernel between those. Both are fixed at fit."""
+
+import math
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from fastglm.core.errors import InputError, ParameterError
+from fastglm.core.resources import require_memory
+from fastglm.core.types import Array, Floats, Indices
+from fastglm.design._matrix import Matrix
+from fastglm.design.schema import Schema
+from fastglm.design.tables import as_table
+from fastglm.linear._passes import DIAGONAL
+from fastglm.linear.data import Data
+from fastglm.pairwise.forms import ABSOLUTE, PRODUCT, Form
+from fastglm.pairwise.kernels import Kernel, Scaled
+from fastglm.pairwise.operator import Operator
+from fastglm.pairwise.points import Points, is_worth_keeping_sparse, plain_points, read_points
+
+# None stands for "precomputed".
+AnyKernel: TypeAlias = Kernel | Callable[[Any, Any], float] | None
+# A prediction holds about this many numbers at a time, whatever the number of rows.
+BLOCK_NUMBERS = 2**21
+
+
+@dataclass(slots=True)
+class Embedding:
+    """A point is (x - shift) * scale, with a column for each level of a factor.
+
+    With a precomputed kernel it is the number of a training row, as `Form.table` takes it.
+    """
+
+    schema: Schema
+    kernel: AnyKernel
+    # For a kernel that has none of its own.
+    gamma: float
+    shift: Floats
+    scale: Floats
+    sparse: bool
+
+    def form(self, table: Floats | None = None) -> Form:
+        if isinstance(self.kernel, Kernel):
+            return self.kernel.form(self.gamma)
+        return Form(PRODUCT, function=self.kernel, table=table)
+
+    @property
+    def has_free_width(self) -> bool:
+        kernel = self.kernel
+        return isinstance(kernel, Scaled) and not kernel.gamma and self.form().falls_with_distance
+
+    def fitted_kernel(self) -> Any:
+        if isinstance(self.kernel, Scaled):
+            return replace(self.kernel, gamma=float(self.form().gamma))
+        return self.kernel or "precomputed"
+
+    def read(self, matrix: Matrix) -> Points:
+        """The points of these rows. Any last columns stand for the factors' unseen levels."""
+        width, n_unseen = len(self.scale), matrix.n_columns - 1 - len(self.scale)
+        shift, scale = self.shift, self.scale
+        if n_unseen:
+            shift, scale = np.pad(shift, (0, n_unseen)), np.append(scale, np.ones(n_unseen))
+        points = read_points(matrix, shift, scale, self.sparse)
+        if points is None:
+            self.schema.refuse_non_finite(matrix)
+        if not n_unseen:
+            return points
+        from scipy.sparse import csr_array
+
+        shares = np.zeros((n_unseen, width))
+        for row, span in enumerate(self.schema.level_columns()):
+            shares[row, span.start - 1 : span.stop - 1] = self.schema.factors[row].shares
+        points = points[:, :width] + points[:, width:] @ csr_array(shares * self.scale)
+        return points.sorted_indices() if self.sparse else np.ascontiguousarray(points)
+
+    def in_user_units(self, points: Points) -> Any:
+        """Rows of X again, or for a precomputed kernel the numbers of training rows."""
+        if self.kernel is None:
+            return points[:, 0].astype(np.intp)
+        spreads = np.divide(1, self.scale, out=np.zeros(len(self.scale)), where=self.scale > 0)
+        if not self.sparse:
+            return points * spreads + self.shift
+        from scipy.sparse import csr_array
+
+        shifts = csr_array(np.ones((points.shape[0], 1))) @ csr_array(self.shift[None])
+        return csr_array(points * spreads + shifts)
+
+    def matrix_of(self, X: Any, model: str, unseen: str, weights: Floats | None = None) -> Matrix:
+        table = as_table(X)
+        moved = self.schema.locate(table, model)
+        return self.schema.matrix(table, moved, unseen == "average", weights, for_fit=True)
+
+
+@dataclass(slots=True)
+class Queries:
+    """New rows, which become points a block at a time."""
+
+    embedding: Embedding
+    matrix: Matrix
+    table: Floats | None
+
+    @classmethod
+    def of(
+        cls, embedding: Embedding, X: Any, matrix: Matrix, rows: Indices | None = None
+    ) -> "Queries":
+        matrix = matrix if rows is None else matrix.take(rows)
+        if embedding.kernel is not None:
+            return cls(embedding, matrix, None)
+        whole = X if rows is None and embedding.schema.keys is None else None
+        return cls(embedding, matrix, plain_points(whole, matrix, embedding.schema, False, False))
+
+    def operator(self, centers: Points) -> Operator:
+        return Operator(self.embedding.form(self.table), centers)
+
+    def points(self, start: int, stop: int) -> Points:
+        rows = np.arange(start, stop)
+        if self.table is not None:
+            return -1.0 - rows[:, None]
+        whole = stop - start == self.matrix.n_rows
+        return self.embedding.read(self.matrix if whole else self.matrix.take(rows))
+
+    def blocks(self, numbers_per_row: int = 1) -> Iterator[tuple[slice, Points]]:
+        """At least one run of rows and its points, for work that holds so many numbers a row."""
+        matrix, n_rows = self.matrix, self.matrix.n_rows
+        stored = matrix.n_dense + 2 * matrix.entries_per_row
+        width = stored if self.embedding.sparse else matrix.n_columns
+        height = max(int(BLOCK_NUMBERS / (width + numbers_per_row)) // 128, 2) * 128
+        height = min(height, 2**16)
+        for start in range(0, max(n_rows, 1), height):
+            yield slice(start, start + height), self.points(start, min(start + height, n_rows))
+
+    def empty(self, row_shape: tuple[int, ...], dtype: Any = np.float64) -> Array:
+        shape = (self.matrix.n_rows, *row_shape)
+        require_memory(8 * math.prod(shape), "The result", "Pass fewer rows at a time.")
+        return np.empty(shape, dtype)
+
+    def map(self, compute: Callable[[Points], Array], numbers_per_row: int = 1) -> Array:
+        """`compute(points)` of all blocks, stacked."""
+        for rows, points in self.blocks(numbers_per_row):
+            part = compute(points)
+            if not rows.start:
+                out = self.empty(part.shape[1:], part.dtype)
+            out[rows] = part
+        return out
+
+
+def learn_embedding(
+    schema: Schema, matrix: Matrix, weights: Floats, kernel: AnyKernel, standardize: bool
+) -> Embedding:
+    """Standardise the dense numeric columns if asked, and take a width from the points' spread."""
+    if kernel is None:
+        if schema.factors or standardize:
+            raise ParameterError("A precomputed kernel holds numbers, and cannot be standardised.")
+        return Embedding(schema, None, 1.0, np.zeros(1), np.ones(1), False)
+    width, n_numeric = matrix.n_columns - 1, matrix.n_dense - 1
+    require_memory(80 * width, f"A model of {width:,} columns", "Use fewer columns or levels.")
+    centred = matrix.centred()
+    means, squares = Data.of(centred, weights=weights).moments(DIAGONAL)[:, 1:, 0]
+    if not np.isfinite(squares).all():
+        schema.refuse_non_finite(matrix)
+    variances = np.maximum(squares - means**2, 0)
+    assert centred.shift is not None
+    means[:n_numeric] += centred.shift[1:]
+    variances[np.sqrt(variances) <= 2 * schema.rounding * abs(means)] = 0
+
+    form = kernel.form(1.0) if isinstance(kernel, Kernel) else Form(PRODUCT)
+    shift, scale = np.zeros(width), np.ones(width)
+    if standardize or form.falls_with_distance:
+        shift[:n_numeric] = means[:n_numeric]
+    if standardize:
+        # A constant column has no unit to measure a later change in, so it is left out.
+        spreads = np.sqrt(variances[:n_numeric])
+        scale[:n_numeric] = np.divide(1, spreads, out=np.zeros(n_numeric), where=spreads > 0)
+    typical = variances * scale**2
+    if form.measure == PRODUCT:
+        typical += ((means - shift) * scale) ** 2
+    elif form.measure == ABSOLUTE:
+        # A rare indicator differs between two rows about as often as its variance says.
+        filled = np.divide(means**2, squares, out=np.ones(width), where=squares > 0)
+        typical[n_numeric:] *= filled[n_numeric:].clip(0, 1)
+        typical = np.sqrt(typical)
+    total = float(typical.sum())
+    if not total < 1e300 or 0 < total < 1e-300:
+        raise InputError("X has values too large or too small to square in float64. Rescale it.")
+    sparse = is_worth_keeping_sparse(matrix) and isinstance(kernel, Kernel)
+    return Embedding(schema, kernel, 1 / (total or 1), shift, scale, sparse)

@@ -1,0 +1,108 @@
+"""Systems in K + diag(noise) for all the training rows."""
+
+from collections.abc import Callable
+
+import numpy as np
+from scipy.linalg import get_lapack_funcs, solve_triangular
+
+from fastglm.backends.blas import threaded_blas
+from fastglm.core.errors import InputError
+from fastglm.core.types import Array, Floats
+from fastglm.kernel.centers import require_squares
+from fastglm.kernel.sample import Sample
+from fastglm.optim.conjugate import conjugate_gradients
+from fastglm.pairwise.forms import Form
+from fastglm.pairwise.operator import Operator
+
+# Shares of the mean diagonal, added in turn until a matrix that rounding left indefinite factors.
+JITTERS = (0.0, 1e-14, 1e-12, 1e-10, 1e-8, 1e-6, 1e-4)
+# From this many rows, factoring in float32 saves more than refining costs.
+WORTH_REFINING = 2500
+MAX_REFINEMENTS = 25
+
+
+class Factor:
+    """The Cholesky factor of a C-ordered matrix, in its place. Only the lower triangle is read."""
+
+    def __init__(self, square: Array) -> None:
+        # LAPACK sees the transpose, and so an upper factor.
+        (factorize,) = get_lapack_funcs(["potrf"], [square])
+        with threaded_blas(len(square) ** 3 / 3):
+            self.upper, failure = factorize(square.T, lower=0, clean=0, overwrite_a=1)
+        self.exists = not failure
+
+    @classmethod
+    def with_jitter(cls, build: Callable[[], Array], diagonal: Floats | float) -> "Factor":
+        """Of `build()` + diag(diagonal), and as little more as it takes."""
+        for jitter in JITTERS:
+            square = build()
+            own = np.einsum("ii->i", square)
+            own += diagonal + jitter * (abs(own.mean()) or 1.0)
+            if (factor := cls(square)).exists:
+                return factor
+            del square, own, factor
+        raise InputError(
+            "The kernel's matrix is not positive semidefinite, as that of a kernel must be. "
+            "Check the function or the precomputed values."
+        )
+
+    def solve(self, right: Floats) -> Floats:
+        # Columns of unit size stay within the range of float32.
+        sizes = abs(right).max(axis=0) + 1e-300
+        x = (right / sizes).astype(self.upper.dtype)
+        for transposed in (1, 0):
+            x = solve_triangular(self.upper, x, trans=transposed, check_finite=False)
+        return x * sizes
+
+    def cleaned(self) -> Array:
+        """The upper factor with zeros below, where stale memory would otherwise be pickled."""
+        for column in range(len(self.upper) - 1):
+            self.upper[column + 1 :, column] = 0
+        return self.upper
+
+    def log_determinant(self) -> float:
+        return 2 * float(np.log(self.upper.diagonal()).sum())
+
+
+def fit_with(
+    solve: Callable[[Floats], Floats], sample: Sample, intercept: bool
+) -> tuple[Floats, Floats]:
+    """Coefficients and a free intercept b, given a solver of (K + diag(noise)) coef = y - b."""
+    if not intercept:
+        return solve(sample.y), np.zeros(sample.y.shape[1])
+    mean = sample.mean_y()
+    solved = solve(np.column_stack([sample.y - mean, np.ones(len(sample))]))
+    # The best b leaves coefficients that sum to zero.
+    rest = solved[:, :-1].sum(axis=0) / solved[:, -1].sum()
+    return solved[:, :-1] - solved[:, -1:] * rest, mean + rest
+
+
+def factor_exactly(form: Form, sample: Sample, noise: Floats) -> Factor:
+    require_squares(len(sample), 1, "An exact fit")
+    return Factor.with_jitter(Operator(form, sample.points).lower, noise)
+
+
+def solve_exactly(form: Form, sample: Sample, noise: Floats, right: Floats) -> Floats:
+    """In float64 accuracy, from a float32 factor where conditioning allows."""
+    if len(sample) >= WORTH_REFINING:
+        require_squares(len(sample), 0.5, "An exact fit")
+        operator = Operator(form, sample.points)
+        # Errors of this size in each entry move eigenvalues by about sqrt(n) times as much.
+        error = operator.single_precision_error() * np.sqrt(len(sample))
+        if 10 * error < noise.min() and noise.max() < 1e30:
+            square = Operator(form, sample.points.astype(np.float32)).lower()
+            np.einsum("ii->i", square)[:] += noise
+            factor = Factor(square)
+            x, converged = right, False
+            if factor.exists:
+                x, converged = conjugate_gradients(
+                    lambda v: operator.product(sample.points, v) + noise[:, None] * v,
+                    factor.solve,
+                    right,
+                    lambda gains, gaps: bool((gaps <= 1e-22 * gains).all()),
+                    MAX_REFINEMENTS,
+                )
+            if converged:
+                return x
+            del square, factor
+    return factor_exactly(form, sample, noise).solve(right)

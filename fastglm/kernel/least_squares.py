@@ -1,0 +1,149 @@
+"""Least squares on the kernel values of fixed centres, without holding them for all rows."""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+from scipy.linalg import blas, lapack, lstsq
+
+from fastglm.backends.blas import threaded_blas
+from fastglm.core.progress import Progress
+from fastglm.core.types import Array, Floats
+from fastglm.kernel.centers import Basis
+from fastglm.kernel.exact import Factor
+from fastglm.kernel.sample import Sample
+from fastglm.optim.conjugate import conjugate_gradients
+from fastglm.pairwise.operator import Operator
+
+BLOCK_ROWS = 4096
+# The preconditioner comes from this many rows for each centre, and no fewer than 16,000.
+ROWS_PER_CENTER = 8
+
+
+class Solution(NamedTuple):
+    coef: Floats
+    intercept: Floats
+    converged: bool = True
+
+
+def sketch_size(n_centers: int) -> int:
+    return ROWS_PER_CENTER * max(n_centers, 2000)
+
+
+def weighted_features(
+    operator: Operator, sample: Sample, rows: slice, means: Floats, basis: Basis | None = None
+) -> Floats:
+    """sqrt(w) (K - means) for these rows, in the basis if there is one."""
+    block = operator.matrix(sample.points[rows])
+    block -= means
+    block *= np.sqrt(sample.weights[rows, None])
+    return block if basis is None else basis.whiten(block)
+
+
+def add_gram(gram: Floats, rows: Floats) -> None:
+    """Add rows' rows to the lower triangle of a C-ordered matrix."""
+    with threaded_blas(len(rows) * gram.size):
+        blas.dsyrk(1.0, rows.T, beta=1.0, c=gram.T, overwrite_c=1)
+
+
+def feature_gram(
+    operator: Operator, sample: Sample, means: Floats, basis: Basis | None = None
+) -> Floats:
+    """The lower triangle of Z'Z, for the weighted features Z."""
+    gram = np.zeros((operator.n_centers,) * 2)
+    for start in range(0, len(sample), BLOCK_ROWS):
+        block = weighted_features(operator, sample, slice(start, start + BLOCK_ROWS), means, basis)
+        add_gram(gram, block)
+    return gram
+
+
+@dataclass(slots=True)
+class Regression:
+    """Minimises sum of w (y - b - K coef)^2 + ridge |u|^2.
+
+    Here coef is u, or with a basis its transform of u, for which |u|^2 = coef' K coef.
+    """
+
+    operator: Operator
+    sample: Sample
+    basis: Basis | None
+    # The weighted means of y and of K's columns, or zeros if there is no intercept.
+    mean_y: Floats
+    means: Floats
+    # K'W (y - mean_y), and the weighted sums of squares of y - mean_y.
+    moments: Floats
+    totals: Floats
+
+    @classmethod
+    def of(
+        cls, operator: Operator, sample: Sample, intercept: bool, basis: Basis | None = None
+    ) -> "Regression":
+        mean_y, weights = intercept * sample.mean_y(), sample.weights
+        weighted = weights[:, None] * (sample.y - mean_y)
+        shares = intercept * weights / weights.sum()
+        columns = np.column_stack([shares, weighted])
+        sums = operator.sum_over_blocks(sample.points, lambda at, K: columns[at].T @ K, 0.3)
+        totals = (weighted * (sample.y - mean_y)).sum(axis=0)
+        # The weighted residuals sum to zero only to within rounding.
+        moments = sums[1:].T - np.outer(sums[0], weighted.sum(axis=0))
+        return cls(operator, sample, basis, mean_y, sums[0], moments, totals)
+
+    def _coef(self, u: Floats) -> Floats:
+        return u if self.basis is None else self.basis.transform @ u
+
+    def _in_basis(self, sums: Floats) -> Floats:
+        return sums if self.basis is None else self.basis.transform.T @ sums
+
+    def sketched_gram(self, rng: np.random.Generator) -> Floats:
+        """The Gram matrix of the centred features, estimated if there are many rows."""
+        sketch = self.sample.at_most(sketch_size(self.operator.n_centers), rng)
+        gram = feature_gram(self.operator, sketch, self.means, self.basis)
+        gram *= self.sample.weights.sum() / sketch.weights.sum()
+        return gram
+
+    def solve(
+        self, gram: Floats, ridge: float, tol: float, max_steps: int, progress: Progress
+    ) -> Solution:
+        """Conjugate gradients, with one pass over the rows for each step."""
+        weights, means = self.sample.weights[:, None], self.means
+
+        def multiply(u: Floats) -> Floats:
+            coef = self._coef(u)
+            level = means @ coef
+
+            def term(rows: slice, K: Array) -> Floats:
+                fitted = weights[rows] * (K @ coef - level)
+                return fitted.T @ K - np.outer(fitted.sum(axis=0), means)
+
+            sums = self.operator.sum_over_blocks(self.sample.points, term, 0.3)
+            return self._in_basis(sums.T) + ridge * u
+
+        def is_done(gains: Floats, gaps: Floats) -> bool:
+            left = np.maximum(self.totals - gains, 0)
+            targets = tol * (left + 1e-9 * self.totals)
+            progress.record(float(left.sum()), gaps.sum(), targets.sum())
+            return bool((gaps <= targets).all())
+
+        factor = Factor.with_jitter(gram.copy, ridge)
+        right = self._in_basis(self.moments)
+        u, converged = conjugate_gradients(multiply, factor.solve, right, is_done, max_steps)
+        coef = self._coef(u)
+        return Solution(coef, self.mean_y - means @ coef, converged)
+
+
+def pseudo_inverse_solution(operator: Operator, sample: Sample, intercept: bool) -> Solution:
+    """The least squares solution of least norm, counting the intercept, by QR of [1, K, y]."""
+    size = intercept + operator.n_centers
+    upper = np.zeros((size + sample.y.shape[1],) * 2, order="F")
+    for start in range(0, len(sample), BLOCK_ROWS):
+        rows = slice(start, start + BLOCK_ROWS)
+        block = np.ones((len(sample.y[rows]), len(upper)), order="F")
+        block[:, int(intercept) : size] = operator.matrix(sample.points[rows])
+        block[:, size:] = sample.y[rows]
+        block *= np.sqrt(sample.weights[rows, None])
+        with threaded_blas(2 * len(block) * upper.size):
+            upper = lapack.dtpqrt(0, min(64, size), upper, block, overwrite_a=1, overwrite_b=1)[0]
+    cutoff = np.finfo(float).eps * max(size, 16)
+    with threaded_blas(4 * size**3):
+        x = lstsq(upper[:size, :size], upper[:size, size:], cutoff, check_finite=False)[0]
+    return Solution(x[int(intercept) :], intercept * x[0])

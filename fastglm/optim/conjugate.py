@@ -1,0 +1,42 @@
+"""Preconditioned conjugate gradients, for several right sides at once."""
+
+from collections.abc import Callable
+
+import numpy as np
+
+from fastglm.core.types import Floats
+from fastglm.optim.objective import Solve
+
+
+def conjugate_gradients(
+    multiply: Callable[[Floats], Floats],
+    precondition: Solve,
+    right: Floats,
+    is_done: Callable[[Floats, Floats], bool],
+    max_steps: int,
+) -> tuple[Floats, bool]:
+    """Solve A x = right for each column; also says whether `is_done(gains, gaps)` came true.
+
+    With f(x) = x'Ax - 2 x'right, a column's gain is -f(x), and its gap estimates what is left.
+    """
+    x, residual = np.zeros_like(right), right.copy()
+    direction = precondition(residual)
+    gaps = (residual * direction).sum(axis=0)
+    gains = np.zeros_like(gaps)
+    for _ in range(max_steps):
+        image = multiply(direction)
+        lengths = _ratio(gaps, (direction * image).sum(axis=0))
+        x += lengths * direction
+        residual -= lengths * image
+        gains += lengths * gaps
+        corrected, earlier = precondition(residual), gaps
+        gaps = (residual * corrected).sum(axis=0)
+        if is_done(gains, gaps):
+            return x, True
+        direction = corrected + _ratio(gaps, earlier) * direction
+    return x, False
+
+
+def _ratio(a: Floats, b: Floats) -> Floats:
+    """a / b, or 0 for a column that is already solved."""
+    return np.divide(a, b, out=np.zeros_like(a), where=b > 0)
