@@ -50,14 +50,17 @@ def test_smo_matches_the_twin(dtype, cache_bytes, shared, seed):
     assert_allclose(machine.objective, signs @ a - a @ K @ a / 2, rtol=1e-6)
 
 
-@pytest.mark.parametrize("method", ["interior", "coordinates"])
+@pytest.mark.parametrize("method", ["interior", "smoothing", "coordinates"])
 @pytest.mark.parametrize("sparse", [False, True])
 @settings(max_examples=3)
 @given(seeds)
 def test_linear_solvers_match_the_twin(method, sparse, seed):
     X, signs, costs = signed_problem(seed, 30)
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(linear_svm, "MAX_COLUMNS", 9 if method == "interior" else 0)
+        patch.setattr(linear_svm, "MAX_COLUMNS", 0 if method == "coordinates" else 9)
+        if method != "interior":
+            patch.setattr(linear_svm, "QUICK", 0)
+            patch.delattr(linear_svm, "solve_by_interior_point")
         points = sp.csr_array(X) if sparse else X
         machine = linear_svm.solve_linear(points, signs, costs, 1e-9, 10**8, Progress())
     w, b = twin.coordinate_ascent(X, signs, costs, 500)
@@ -116,8 +119,9 @@ def test_random_labels_on_huge_columns_finish_promptly(standardize):
 
 
 @pytest.mark.parametrize("scale", [1, 1e4])
-def test_many_rows_reach_the_interior_point_optimum(scale, monkeypatch):
-    X, y = problem("logistic", 20_000, 10)
+@pytest.mark.parametrize("shape", [(40_000, 10), (400, 200)])
+def test_larger_linear_fits_reach_the_interior_point_optimum(scale, shape, monkeypatch):
+    X, y = problem("logistic", *shape)
     X[:, 0] *= scale
     reached = SVC("linear", standardize=False).fit(X, y).objective_
     monkeypatch.setattr(linear_svm, "QUICK", np.inf)

@@ -79,7 +79,7 @@ def ascend(
 
     `weights` holds w, then the intercept b and sum(a). The constraint sum(a) = 0 is kept by the
     method of multipliers, with b as the multiplier and `stiffness` as the penalty. Rows that look
-    settled at a bound are dropped. Returns the sweeps, the visits and the last violation.
+    settled at a bound are dropped. Returns the visits and the last violation.
     """
     if x.itemsize != 8:
         raise TypeError("expected float64 points")
@@ -88,7 +88,7 @@ def ascend(
     cdef Record* record = <Record*> writable_doubles(records, 4 * x.n_rows)
     cdef double* w = writable_doubles(weights, x.width + 2)
     cdef double b = w[x.width], total = w[x.width + 1]
-    cdef Py_ssize_t at, i, kept, size = len(active), sweeps = 0, visits = 0
+    cdef Py_ssize_t at, i, kept, size = len(active), visits = 0
     cdef double g, moved, low, high, worst = INFINITY, settled
     cdef Record* r
     with nogil:
@@ -117,6 +117,6 @@ def ascend(
                 total, r.a = total + (moved - r.a), moved
             b += stiffness * total
             worst = max(worst, stiffness * total, -stiffness * total)
-            sweeps, visits, size = sweeps + 1, visits + size, kept
+            visits, size = visits + size, kept
     w[x.width], w[x.width + 1] = b, total
-    return sweeps, visits, worst
+    return visits, worst

@@ -21,8 +21,20 @@ def interior_cost(matrix: Matrix) -> float:
     return TYPICAL_STEPS * (matrix.n_rows * per_row + 0.005 * matrix.n_columns**3)
 
 
+def newton_factor(data: Data, ridge: Floats) -> Factor:
+    """Of X'WX over the data's total weight, plus diag(ridge)."""
+    gram = data.moments(FULL)[0, :, : len(ridge)]
+    return Factor.with_jitter(gram.copy, ridge + 1e-15 * gram.diagonal())
+
+
 def solve_by_interior_point(
-    points: Points, matrix: Matrix, signs: Floats, costs: Floats, tol: float, progress: Progress
+    points: Points,
+    matrix: Matrix,
+    signs: Floats,
+    costs: Floats,
+    tol: float,
+    max_steps: int,
+    progress: Progress,
 ) -> Machine:
     """The conditions are w = X'(y alpha), y'alpha = 0, y (Xw + b) - 1 = surplus - loss,
 
@@ -40,7 +52,7 @@ def solve_by_interior_point(
     def pull(alpha: Floats) -> Floats:
         return np.append(signs @ alpha, (signs * alpha) @ points)
 
-    for step in range(MAX_STEPS):
+    for step in range(min(max_steps, MAX_STEPS) + 1):
         shortfalls, imbalance = 1 - margins(x), pull(shares[0]) - penalised * x
         primal = float(x[1:] @ x[1:] / 2 + costs @ np.maximum(shortfalls, 0))
         w = imbalance[1:] + x[1:]
@@ -50,13 +62,12 @@ def solve_by_interior_point(
         gap = min(gap, 1e3 * products.sum())
         progress.record(primal, gap, tol * primal)
         if gap < best_gap:
-            best_gap, best = gap, Machine(x[1:], float(x[0]), primal, step, gap <= 1e-6 * primal)
+            best_gap, best = gap, Machine(x[1:], float(x[0]), primal, step, gap <= 1e-5 * primal)
         if gap <= tol * primal:
             return best._replace(converged=True)
 
         weights = 1 / (slacks / shares).sum(axis=0)
-        gram = Data(matrix, None, weights, None, 1.0).moments(FULL)[0, :, : len(x)]
-        factor = Factor.with_jitter(gram.copy, penalised + 1e-15 * gram.diagonal())
+        factor = newton_factor(Data(matrix, None, weights, None, 1.0), penalised)
         wanted, unmet = -products, shortfalls + slacks[0] - slacks[1]
         for is_prediction in (True, False):
             # Newton's step towards products + wanted

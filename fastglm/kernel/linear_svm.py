@@ -1,7 +1,8 @@
 """One two-class linear SVM, without a kernel matrix.
 
-It minimises |w|^2 / 2 + sum of cost max(0, 1 - y (x . w + b)). Coordinate ascent is quickest on
-well-scaled data. Where it crawls, an interior point method takes a few dozen steps at any scale.
+It minimises |w|^2 / 2 + sum of cost max(0, 1 - y (x . w + b)). Far more rows than columns suit
+Newton's method on a smoothed hinge, and other shapes coordinate ascent. An interior point method,
+which takes a few dozen steps at any scale, solves small problems and those where the others crawl.
 """
 
 import math
@@ -14,6 +15,8 @@ from fastglm.core.types import Floats
 from fastglm.kernel._coordinates import ascend
 from fastglm.kernel.dual import Machine
 from fastglm.kernel.interior import MAX_COLUMNS, interior_cost, solve_by_interior_point
+from fastglm.kernel.smoothing import solve_by_smoothing
+from fastglm.linear.data import pass_cost
 from fastglm.pairwise._points import Rows
 from fastglm.pairwise.points import Points, as_matrix
 
@@ -21,6 +24,8 @@ from fastglm.pairwise.points import Points, as_matrix
 QUICK = 5e6
 # The penalty on sum(a), as a share of the rows' mean square.
 STIFFNESS = 0.1
+# Rows for each column, from which a problem counts as tall.
+TALL = 5
 
 
 def _lower_bound(points: Points, a: Floats, w: Floats) -> float:
@@ -38,16 +43,41 @@ def solve_linear(
     """To a duality gap of `tol` as a share of the objective."""
     (n, width), matrix = points.shape, as_matrix(points)
     patience = interior_cost(matrix) if width <= MAX_COLUMNS else math.inf
-    if patience < QUICK:
-        return solve_by_interior_point(points, matrix, signs, costs, min(tol, 1e-10), progress)
+    if patience > QUICK:
+        # One factorisation should cost no more than a few passes.
+        factors_quickly = width <= MAX_COLUMNS and width**3 <= 1000 * n * pass_cost(matrix, 1)
+        if factors_quickly and n >= TALL * width:
+            machine = solve_by_smoothing(matrix, signs, costs, tol, max_steps, progress)
+        else:
+            machine = _solve_by_coordinates(
+                points, signs, costs, tol, max_steps, patience, progress
+            )
+        if machine.converged or machine.n_steps >= max_steps:
+            return machine
+    tol = tol / 100 if patience > QUICK else min(tol, 1e-10)
+    return solve_by_interior_point(points, matrix, signs, costs, tol, max_steps, progress)
+
+
+def _solve_by_coordinates(
+    points: Points,
+    signs: Floats,
+    costs: Floats,
+    tol: float,
+    max_steps: int,
+    patience: float,
+    progress: Progress,
+) -> Machine:
+    """Gives up after about `patience` nanoseconds."""
+    n, width = points.shape
     rows = Rows(points, 2)
     records, weights = np.zeros((n, 4)), np.zeros(width + 2)
     records[:, 1], records[:, 2] = signs * costs, rows.row_sizes
     stiffness, visit_cost = STIFFNESS * rows.row_sizes.mean() or 1.0, 10 + rows.entries_per_row / 2
     a, w = records[:, 0], weights[:-2]
-    active, target, visits, most = np.arange(n), 1.0, 0, int(MAX_SLICE_COST / visit_cost) + 1
+    active, target, visits = np.arange(n), 1.0, 0
     while True:
-        _, done, violation = ascend(rows, records, weights, active, stiffness, target, most, visits)
+        most = min(int(MAX_SLICE_COST / visit_cost) + 1, max_steps - visits)
+        done, violation = ascend(rows, records, weights, active, stiffness, target, most, visits)
         visits += done + n
         shortfalls = 1 - signs * (points @ w + weights[-2])
         primal = float(w @ w / 2 + costs @ np.maximum(shortfalls, 0))
@@ -55,10 +85,8 @@ def solve_linear(
         if gap <= tol * primal:
             gap = primal - _lower_bound(points, a, w)
         progress.record(primal, gap, tol * primal)
-        if gap <= tol * primal or visits >= max_steps:
+        if gap <= tol * primal or visits >= max_steps or visits * visit_cost > patience:
             return Machine(w.copy(), float(weights[-2]), primal, visits, gap <= tol * primal)
-        if visits * visit_cost > patience:
-            return solve_by_interior_point(points, matrix, signs, costs, tol / 100, progress)
         if violation <= target:
             target *= min(max(math.sqrt(tol * primal / gap), 0.2), 0.6)
         margin = max(violation, target)

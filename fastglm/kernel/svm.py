@@ -37,7 +37,7 @@ class SVC(KernelClassifier):
         The greatest violation of the optimality conditions, as in LIBSVM. The linear kernel
         stops at a duality gap of tol / 10 of the objective.
     max_iter : int, optional
-        The most steps for a pair of classes, where a step moves one or two rows.
+        The most steps for a pair of classes, as `n_iter_` counts them.
     cache_size : float
         Megabytes for kernel values that are dear to compute again.
     """
