@@ -83,8 +83,10 @@ def test_predict(race, job, name):
 def test_predict_wide_rows(race, name):
     X, y, options = load("10k Fashion-MNIST rows")
     model = machine("fastglm", options).fit(X, y)
-    vectors = X[model.support_]
-    work = (lambda: model.predict(X)) if name == "fastglm" else (lambda: X @ vectors.T)
+    vectors, out = X[model.support_], np.empty((len(X), len(model.support_)))
+    work = (
+        (lambda: model.predict(X)) if name == "fastglm" else (lambda: np.matmul(X, vectors.T, out))
+    )
     race("RBF SVC predicts 10k Fashion-MNIST rows; rows as the objective", 0.85, name, work, len)
 
 

@@ -7,11 +7,13 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose
 from scipy.special import ndtr
+from sklearn.base import clone
 from sklearn.datasets import load_iris, make_moons
 from sklearn.metrics import log_loss
 
 import fastglm
 from fastglm import BayesPointMachine, rbf_kernel
+from fastglm.kernel import propagation
 from fastglm.kernel._sites import update_sites
 from fastglm.reference import kernel as twin
 from tests.support import problem, seeds
@@ -29,12 +31,22 @@ def test_the_tutorial_of_infer_net():
     assert_allclose(chances, [0.9555, 0.1565, 0.287], atol=2e-4)
 
 
-@settings(max_examples=15)
-@given(seeds, st.sampled_from([2, 9, 40, 260]), st.sampled_from([0.01, 1, 100]), st.booleans())
-def test_matches_the_sequential_twin(seed, width, prior, separable):
-    X, y = problem("logistic", 40, width, seed)
+@pytest.mark.parametrize(("at_once", "sparse"), [(False, False), (True, False), (True, True)])
+@pytest.mark.parametrize("width", [2, 9, 40, 260])
+@settings(max_examples=3)
+@given(seeds, st.sampled_from([0.01, 1, 100]), st.booleans())
+def test_matches_the_sequential_twin(at_once, sparse, width, seed, prior, separable):
+    X, y = problem("logistic", 110, width, seed)
     y = X[:, 0] > 0 if separable else y
-    model = BayesPointMachine(prior_variance=prior, noise_variance=0.5, tol=1e-9).fit(X, y)
+    X *= abs(X) > 1.4 if sparse else 1
+    X[:, 0] += np.linspace(0, 0.1, 110)  # copies of a row would share a site
+    model = BayesPointMachine(prior_variance=prior, noise_variance=0.5, tol=1e-9)
+    with pytest.MonkeyPatch.context() as patch:
+        if at_once:
+            patch.setattr(propagation, "FEW_ROWS", 0)
+            patch.setattr(propagation, "MANY_ROWS", 0)
+            patch.setattr(propagation, "MOST_SWEEPS_AT_ONCE", 900)
+        model.fit(sp.csr_array(X) if sparse else X, y)
     mean, covariance, evidence = twin.expectation_propagation(with_ones(X), 2 * y - 1, prior, 0.5)
     assert_allclose([*model.coef_[0], *model.intercept_], mean, atol=1e-6)
     assert_allclose(model.covariance_[0], covariance, atol=1e-6 * prior)
@@ -105,7 +117,8 @@ def test_three_classes(kernel):
     model = BayesPointMachine(kernel).fit(X[::2], y[::2])
     assert model.score(X[1::2], y[1::2]) > 0.9
     assert log_loss(y[1::2], model.predict_proba(X[1::2])) < 0.35
-    each = [BayesPointMachine(kernel).fit(X[::2], y[::2] == label) for label in range(3)]
+    model.set_params(prior_variance=4, tol=1e-6).fit(X, y)
+    each = [clone(model).fit(X, y == label) for label in range(3)]
     assert_allclose(model.log_evidence_, sum(machine.log_evidence_ for machine in each))
 
 
@@ -114,6 +127,17 @@ def test_whole_weights_are_copies_in_the_evidence():
     weighted = BayesPointMachine().fit(X, y, counts)
     copied = BayesPointMachine().fit(X.repeat(counts, axis=0), y.repeat(counts))
     assert_allclose(weighted.log_evidence_, copied.log_evidence_)
+
+
+@pytest.mark.parametrize(("n_rows", "weight"), [(2500, 1), (50, 1e4)])
+@pytest.mark.parametrize("prior", ["auto", 1e6])
+def test_separable_classes_converge(n_rows, weight, prior):
+    X = np.random.default_rng(0).standard_normal((n_rows, 2))
+    y = X[:, 0] > 0
+    X[:, 0] += 3 * y
+    model = BayesPointMachine(prior_variance=prior).fit(X, y, np.full(n_rows, weight))
+    assert model.score(X, y) == 1
+    assert model.n_iter_ < 200
 
 
 def test_sites_hold_far_in_the_tail():

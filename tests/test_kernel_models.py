@@ -2,6 +2,7 @@
 
 import pickle
 import tracemalloc
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pandas as pd
@@ -27,7 +28,7 @@ from fastglm import (
 )
 from fastglm.backends.blas import quiet_blas, threaded_blas
 from fastglm.core import resources
-from tests.support import seeds
+from tests.support import run_python, seeds
 
 MODELS = [
     KernelRegression(),
@@ -139,7 +140,9 @@ def own_rbf(x, y):
     return np.exp(-0.4 * np.sum((x - y) ** 2))
 
 
-@pytest.mark.parametrize("model", MODELS[:5] + MODELS[8:9], ids=repr)
+@pytest.mark.parametrize(
+    "model", [*MODELS[:5], BayesPointMachine(prior_variance=3, tol=1e-8)], ids=repr
+)
 def test_a_function_and_a_precomputed_matrix_match_the_kernel(model):
     X, y = data_for(model)
     new, weights = X[:7] + 0.1, np.arange(60) % 4
@@ -257,6 +260,25 @@ def test_prediction_memory_does_not_grow_with_the_rows(model):
     X = np.zeros((300_000, 3))
     half, whole = (peak_bytes(lambda n=n: model.predict(X[:n], **options)) for n in (150_000, None))
     assert whole - half <= 150_000 * 17
+
+
+def test_linear_machines_do_not_import_numba():
+    script = """if 1:
+        import sys, fastglm
+        for model in (fastglm.SVC("linear", probability=True), fastglm.BayesPointMachine()):
+            model.fit([[0], [1], [2], [3]], [0, 0, 1, 1]).predict_proba([[1]])
+        print("numba" in sys.modules)
+    """
+    assert run_python("-c", script).stdout == "False\n"
+
+
+def test_fits_from_several_threads_at_once():
+    X, y = data_for(SVC(), 1500)
+    with ThreadPoolExecutor(3) as pool:
+        fits = list(pool.map(lambda model: fitted_outputs(model, X, y), [SVC(), KernelRidge()] * 3))
+    expected = [fitted_outputs(model, X, y) for model in (SVC(), KernelRidge())]
+    for found, wanted in zip(fits, expected * 3, strict=True):
+        assert_allclose(found, wanted, atol=1e-9)
 
 
 def test_blas_has_threads_only_for_large_calls_and_within_the_setting():

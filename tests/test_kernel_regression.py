@@ -1,5 +1,7 @@
 """Kernel regression, kernel ridge and Gaussian processes, against outside answers."""
 
+import re
+
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
@@ -20,9 +22,10 @@ from fastglm import (
     Matern,
     rbf_kernel,
 )
-from fastglm.kernel import exact
+from fastglm.kernel import exact, least_squares, selection
 from fastglm.kernel.likelihood import Evaluation, Search
 from fastglm.kernel.sample import Sample
+from tests.support import run_python
 from tests.test_kernel_models import peak_bytes
 
 X, Y = waves(300, 5)
@@ -105,7 +108,8 @@ def test_features_under_a_linear_model_are_the_same_regression():
     assert_allclose(whitened @ whitened.T, rbf_kernel(X, gamma=0.3), atol=1e-8)
 
 
-def test_the_chosen_ridge_minimises_the_error_of_refits_without_each_row():
+def test_the_chosen_ridge_minimises_the_error_of_refits_without_each_row(monkeypatch):
+    monkeypatch.setattr(selection, "CAUTION", 0)
     x, y, weights = X[:40], Y[:40], WEIGHTS[:40]
     model = KernelRegression(gamma=0.1).fit(x, y, weights)
     basis = rbf_kernel(x, gamma=0.1)
@@ -140,6 +144,21 @@ def test_defaults_find_a_narrow_width(model, n_rows):
     x, new = rng.uniform(0, 60, (n_rows, 1)), np.linspace(1, 59, 100)[:, None]
     model.fit(x, np.sin(x[:, 0]) + 0.1 * rng.standard_normal(n_rows))
     assert np.std(model.predict(new) - np.sin(new[:, 0])) < (0.05 if n_rows < 1000 else 0.01)
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_a_few_rows_on_a_line_do_not_explode_beyond_them(seed):
+    rng = np.random.default_rng(seed)
+    x = rng.standard_normal((15, 1))
+    model = KernelRegression().fit(x, x[:, 0] + 0.2 * rng.standard_normal(15))
+    assert abs(model.predict(np.linspace(-4, 4, 50)[:, None])).max() < 6
+
+
+def test_centres_that_the_sample_misses_are_fitted_with_the_whole_gram_matrix(monkeypatch):
+    monkeypatch.setattr(least_squares, "sketch_size", lambda _: 10)
+    model = KernelRidge(alpha=1e-6, centers=300).fit(X, Y)
+    assert 15 < model.n_iter_ < 30
+    assert_allclose(model.predict(NEW), KernelRidge(alpha=1e-6).fit(X, Y).predict(NEW), atol=1e-5)
 
 
 def test_centres_are_seeded_distinct_training_rows():
@@ -238,3 +257,10 @@ def test_tuning_holds_few_squares():
     model.fit(X, Y)
     with fastglm.config(threads=1):
         assert peak_bytes(lambda: model.fit(many, y)) < 3 * 8 * 1200**2
+
+
+def test_the_example():
+    done = run_python("examples/kernels.py")
+    assert (done.returncode, done.stderr) == (0, "")
+    line, *curves = map(float, re.findall(r"R2 (\S+)", done.stdout))
+    assert line < 0.3 < 0.6 < min(curves)

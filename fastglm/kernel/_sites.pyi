@@ -4,6 +4,9 @@ from fastglm.design._matrix import Matrix
 def update_sites(
     sites: Floats, means: Floats, variances: Floats, noise: float, damping: float
 ) -> float: ...
+def update_in_turn(
+    sites: Floats, means: Floats, covariance: Floats, noise: float, damping: float
+) -> float: ...
 def sweep_rows(
     matrix: Matrix,
     sites: Floats,

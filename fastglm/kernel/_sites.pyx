@@ -30,7 +30,7 @@ cdef double _update(
 ) noexcept nogil:
     cdef Py_ssize_t i
     cdef double y, weight, tau, nu, share, grown, m, v, scale, z, hazard, log_cdf, slope, bend
-    cdef double total = 0
+    cdef double step, total = 0
     for i in range(count):
         y, weight, tau, nu = site[0], site[1], site[2], site[3]
         # The cavity N(m, v) is the posterior without one copy of the site.
@@ -48,8 +48,13 @@ cdef double _update(
         )
         slope, bend = y * hazard * scale, hazard * (hazard + z) * scale * scale
         grown = 1 / max(1 - bend * v, 1e-12)
-        site[2] = tau + damping * (bend * grown - tau)
-        site[3] = nu + damping * ((slope + bend * m) * grown - nu)
+        step = damping
+        if weight > 1:
+            # The other copies move too, and a change of v moves the site z^2 / 2 times as far.
+            share = min((weight - 1) * max(tau, bend * grown) * variances[i], 1)
+            step /= 1 + share * v * scale * scale * min(z * z, 64) / 2
+        site[2] = tau + step * (bend * grown - tau)
+        site[3] = nu + step * ((slope + bend * m) * grown - nu)
         variances[i], means[i] = weight * site[2], weight * site[3]
         site += 4
     return total
@@ -66,6 +71,43 @@ def update_sites(sites, means, variances, double noise, double damping):
         writable_doubles(sites, 4 * n), n, writable_doubles(means, n),
         writable_doubles(variances, n), noise, damping,
     )
+
+
+def update_in_turn(sites, means, covariance, double noise, double damping):
+    """Update a block of sites one by one, each seeing the posterior that the others left.
+
+    With u[i] = Sigma z[i] at row i's turn, the posterior's mean gains a[i] u[i] and its covariance
+    loses c[i] u[i] u[i]'. This leaves a in `means`, c on the diagonal of `covariance` (that of the
+    block's f), and above the diagonal c[i] u[i] . z[j], from which the u follow.
+    """
+    cdef Py_ssize_t i, j, t, repeat, n = len(means)
+    cdef double* site = writable_doubles(sites, 4 * n)
+    cdef double* mean = writable_doubles(means, n)
+    cdef double* square = writable_doubles(covariance, n * n)
+    cdef double* row
+    cdef double* later
+    cdef double tau, nu, earlier_tau, earlier_nu, m, v, a, c, factor, part, total = 0
+    with nogil:
+        for i in range(n):
+            row = square + i * n
+            m, v = mean[i], max(row[i], 0)
+            earlier_nu, earlier_tau, a, c = site[1] * site[3], site[1] * site[2], 0, 0
+            # A row with copies takes several short steps.
+            for repeat in range(12 if site[1] > 1 else 1):
+                nu, tau = m + a * v, max(v - c * v * v, 0)
+                part = _update(site, 1, &nu, &tau, noise, damping)
+                total += 0 if repeat else part
+                nu, tau = nu - earlier_nu, tau - earlier_tau
+                factor = 1 / max(1 + tau * v, 1e-12)
+                a, c = (nu - tau * m) * factor, tau * factor
+            for j in range(i + 1, n):
+                mean[j] += a * row[j]
+                later, factor = square + j * n, c * row[j]
+                for t in range(j, n):
+                    later[t] -= factor * row[t]
+                row[j] = factor
+            mean[i], row[i], site = a, c, site + 4
+    return total
 
 
 cdef void _dense_variances(Tile tile, Panel root, Panel spread, double* out) noexcept nogil:

@@ -22,7 +22,7 @@ from fastglm.kernel.centers import (
 from fastglm.kernel.embedding import Queries
 from fastglm.kernel.model import KernelClassifier, Training
 from fastglm.kernel.parameters import check_count, check_number, is_word
-from fastglm.kernel.propagation import Prior, propagate
+from fastglm.kernel.propagation import FEW_ROWS, Prior, propagate
 from fastglm.linear.data import Data
 from fastglm.pairwise.kernels import Linear
 from fastglm.pairwise.operator import Operator
@@ -107,6 +107,9 @@ class BayesPointMachine(KernelClassifier):
         return prior
 
     def _learn(self, training: Training) -> None:
+        if len(training.sample) <= FEW_ROWS:
+            # Sites that move one by one then take the same path for any order of the rows.
+            training.sample = training.sample.merged()
         sample, n_classes = training.sample, len(training.results["classes_"])
         labels = range(n_classes) if n_classes > 2 else [1]
         features, basis = self._features(training, len(labels))

@@ -9,7 +9,7 @@ from scipy.linalg import eigh, solve_triangular
 
 from fastglm.backends.blas import quiet_blas, threaded_blas
 from fastglm.core.checks import as_floats, check_flag
-from fastglm.core.errors import ParameterError
+from fastglm.core.errors import InputError, ParameterError
 from fastglm.core.progress import Progress
 from fastglm.core.resources import require_memory
 from fastglm.core.types import Floats
@@ -123,8 +123,10 @@ class GaussianProcessRegressor(KernelRegressor):
         training.note_steps(converged)
         if len(gammas):
             _set_gammas(training, np.exp(logs[:-2]))
-        signal, noise = variance * np.exp(logs[-2:])
+        signal, noise = (variance * math.exp(log) for log in logs[-2:])
         noise += NOISE_FLOOR * kernel_variance * signal * defaults[1]
+        if math.isinf(noise):
+            raise InputError("The kernel's variance overflows float64. Rescale X or y.")
         return (
             float(signal if self.signal_variance == "auto" else self.signal_variance),
             float(noise if self.alpha == "auto" else self.alpha),

@@ -18,7 +18,7 @@ MAX_STEPS, TYPICAL_STEPS = 200, 25
 def interior_cost(matrix: Matrix) -> float:
     """Nanoseconds for a whole fit."""
     per_row = gram_cost(matrix) + 40 + matrix.n_dense + 4 * matrix.entries_per_row
-    return TYPICAL_STEPS * (matrix.n_rows * per_row + 0.005 * matrix.n_columns**3)
+    return TYPICAL_STEPS * (8e4 + matrix.n_rows * per_row + 0.005 * matrix.n_columns**3)
 
 
 def newton_factor(data: Data, ridge: Floats) -> Factor:

@@ -94,18 +94,31 @@ class Regression:
     def _in_basis(self, sums: Floats) -> Floats:
         return sums if self.basis is None else self.basis.transform.T @ sums
 
-    def sketched_gram(self, rng: np.random.Generator) -> Floats:
-        """The Gram matrix of the centred features, estimated if there are many rows."""
-        sketch = self.sample.at_most(sketch_size(self.operator.n_centers), rng)
-        gram = feature_gram(self.operator, sketch, self.means, self.basis)
-        gram *= self.sample.weights.sum() / sketch.weights.sum()
-        return gram
+    def fit(
+        self, ridge: float, tol: float, max_steps: int, rng: np.random.Generator, progress: Progress
+    ) -> Solution:
+        """`solve`, preconditioned by a sample's Gram matrix, or if that crawls by the whole one."""
+        sample, size = self.sample, self.operator.n_centers
+        sketch = sample.at_most(sketch_size(size), rng)
+        if sketch is not sample:
+            gram = feature_gram(self.operator, sketch, self.means, self.basis)
+            gram *= sample.weights.sum() / sketch.weights.sum()
+            # The whole Gram matrix costs about as much as this many passes.
+            patience = min(15 + int(0.012 * size / self.operator.cost), max_steps)
+            solution = self.solve(gram, ridge, tol, patience, progress)
+            if solution.converged or patience == max_steps:
+                return solution
+            max_steps -= patience
+        gram = feature_gram(self.operator, sample, self.means, self.basis)
+        return self.solve(gram, ridge, tol, max_steps, progress)
 
     def solve(
         self, gram: Floats, ridge: float, tol: float, max_steps: int, progress: Progress
     ) -> Solution:
         """Conjugate gradients, with one pass over the rows for each step."""
         weights, means = self.sample.weights[:, None], self.means
+        # Centring leaves rounding in directions that only a ridge keeps out of the solution.
+        ridge = max(ridge, 1e-20 * float(weights.sum() * (self._in_basis(means) ** 2).sum()))
 
         def multiply(u: Floats) -> Floats:
             coef = self._coef(u)
@@ -120,7 +133,7 @@ class Regression:
 
         def is_done(gains: Floats, gaps: Floats) -> bool:
             left = np.maximum(self.totals - gains, 0)
-            targets = tol * (left + 1e-9 * self.totals)
+            targets = tol * (left + 1e-6 * self.totals)
             progress.record(float(left.sum()), gaps.sum(), targets.sum())
             return bool((gaps <= targets).all())
 

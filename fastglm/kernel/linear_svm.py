@@ -13,17 +13,17 @@ from fastglm.backends.threads import MAX_SLICE_COST
 from fastglm.core.progress import Progress
 from fastglm.core.types import Floats
 from fastglm.kernel._coordinates import ascend
-from fastglm.kernel.dual import Machine
+from fastglm.kernel.dual import ONE_SET, Machine
 from fastglm.kernel.interior import MAX_COLUMNS, interior_cost, solve_by_interior_point
 from fastglm.kernel.smoothing import solve_by_smoothing
 from fastglm.linear.data import pass_cost
 from fastglm.pairwise._points import Rows
 from fastglm.pairwise.points import Points, as_matrix
 
-# Nanoseconds below which the interior point method is too quick to try anything else.
-QUICK = 5e6
+# Nanoseconds of the interior point method, below which a problem is mostly fixed costs.
+QUICK = 1e7
 # The penalty on sum(a), as a share of the rows' mean square.
-STIFFNESS = 0.1
+STIFFNESS = 0.03
 # Rows for each column, from which a problem counts as tall.
 TALL = 5
 
@@ -43,10 +43,11 @@ def solve_linear(
     """To a duality gap of `tol` as a share of the objective."""
     (n, width), matrix = points.shape, as_matrix(points)
     patience = interior_cost(matrix) if width <= MAX_COLUMNS else math.inf
-    if patience > QUICK:
+    small = n <= ONE_SET and patience < QUICK
+    if not small:
         # One factorisation should cost no more than a few passes.
         factors_quickly = width <= MAX_COLUMNS and width**3 <= 1000 * n * pass_cost(matrix, 1)
-        if factors_quickly and n >= TALL * width:
+        if factors_quickly and n >= TALL * width and patience > QUICK:
             machine = solve_by_smoothing(matrix, signs, costs, tol, max_steps, progress)
         else:
             machine = _solve_by_coordinates(
@@ -54,7 +55,7 @@ def solve_linear(
             )
         if machine.converged or machine.n_steps >= max_steps:
             return machine
-    tol = tol / 100 if patience > QUICK else min(tol, 1e-10)
+    tol = min(tol, 1e-10) if small else tol / 100
     return solve_by_interior_point(points, matrix, signs, costs, tol, max_steps, progress)
 
 

@@ -1,6 +1,7 @@
 """Expectation propagation for y = sign(z . w + noise), with a normal prior on w (Minka 2001).
 
-All sites move at once, so a sweep is two matrix products in place of a rank-one update per row.
+Where many rows share each weight, all sites can move at once, and a sweep is two matrix products.
+Where a few rows decide the posterior, such sweeps overshoot, and the sites move one by one.
 """
 
 import math
@@ -16,7 +17,7 @@ from fastglm.core.progress import Progress
 from fastglm.core.types import Floats
 from fastglm.design._matrix import Matrix
 from fastglm.design._tile import read_rows
-from fastglm.kernel._sites import sweep_rows, update_sites
+from fastglm.kernel._sites import sweep_rows, update_in_turn, update_sites
 from fastglm.kernel.centers import row_squares, times_upper
 from fastglm.kernel.exact import Factor
 from fastglm.kernel.least_squares import BLOCK_ROWS, add_gram
@@ -24,8 +25,14 @@ from fastglm.linear.data import Data, gram_cost
 
 # Above this many dense features, BLAS beats one fused pass.
 NARROW = 256
-# How near its best the log of a tuned prior's scale must be.
-SCALE_TOLERANCE = 0.01
+# Up to this many rows, sites always move one by one.
+FEW_ROWS = 2000
+# Sites move at once if there are this many rows for each weight, and for as long as that works.
+MANY_ROWS, MOST_SWEEPS_AT_ONCE = 20, 15
+# The rank-one updates of this many rows are applied together.
+TURNS = 96
+# A tuned prior stays once moving it promises fewer nats of evidence than this.
+LEAST_GAIN = 0.02
 
 
 class Posterior(NamedTuple):
@@ -49,16 +56,16 @@ class Prior:
     def variances(self, scale: float) -> Floats:
         return self.fixed + scale * self.scaled
 
-    def pull(self, scale: float, posterior: Posterior) -> float:
-        """The log of MacKay's update over the scale, which is 0 where the evidence peaks.
+    def pull(self, scale: float, posterior: Posterior) -> tuple[float, float]:
+        """The log of MacKay's update over the scale, and the log evidence's slope per unit of it.
 
         One more weight, imagined at the starting scale, keeps it finite for separable classes.
         """
         variances = self.variances(scale)
         shares = scale * self.scaled / variances
-        determined = shares @ (1 - row_squares(posterior.root) / variances)
-        size = shares @ (posterior.mean**2 / variances)
-        return math.log((size + self.scale / scale) / (max(float(determined), 0) + 1))
+        determined = 1 + max(float(shares @ (1 - row_squares(posterior.root) / variances)), 0)
+        size = shares @ (posterior.mean**2 / variances) + self.scale / scale
+        return math.log(size / determined), determined / 2
 
 
 class Sites:
@@ -68,6 +75,7 @@ class Sites:
         self.data, self.noise, self.size = data, noise, data.matrix.n_columns
         self.sites = np.zeros((data.matrix.n_rows, 4))
         self.sites[:, 0], self.sites[:, 1] = data.y, data.weights
+        self.at_once = data.matrix.n_rows >= max(MANY_ROWS * self.size, FEW_ROWS + 1)
         self.precision, self.shift = np.zeros((self.size, self.size)), np.zeros(self.size)
 
     def posterior(self, variances: Floats) -> Posterior:
@@ -85,6 +93,7 @@ class Sites:
         of_weights = float(self.shift @ posterior.mean / 2 + volume)
         matrix = self.data.matrix
         sweep = self._sweep_wide if matrix.n_dense > NARROW else self._sweep_fused
+        sweep = sweep if self.at_once else self._sweep_in_turn
         self.precision, self.shift, of_rows = sweep(matrix, posterior, damping)
         return of_weights + float(of_rows)
 
@@ -118,6 +127,34 @@ class Sites:
             add_gram(precision, z)
         return [precision, shift, of_rows]
 
+    def _sweep_in_turn(self, matrix: Matrix, posterior: Posterior, damping: float) -> list[Any]:
+        # Rows in the order of their classes would mislead the first sweep.
+        order = np.random.default_rng(0).permutation(matrix.n_rows)
+        matrix, sites, of_rows = matrix.shuffled(order), self.sites[order], 0.0
+        precision, shift = np.zeros((self.size, self.size)), np.zeros(self.size)
+        with threaded_blas(20 * TURNS * precision.size):
+            mean, covariance = (
+                posterior.mean.copy(),
+                blas.dgemm(1.0, *[posterior.root] * 2, trans_b=1),
+            )
+            for start in range(0, matrix.n_rows, TURNS):
+                z = read_rows(matrix, start, min(start + TURNS, matrix.n_rows))
+                block, spread = sites[start : start + TURNS], blas.dgemm(1.0, covariance, z.T)
+                gains, steps = (
+                    blas.dgemv(1.0, z.T, mean, trans=1),
+                    blas.dgemm(1.0, z.T, spread, trans_a=1),
+                )
+                of_rows += update_in_turn(block, gains, steps.T, self.noise, damping)
+                u = blas.dtrsm(
+                    1.0, steps, spread, side=1, lower=1, trans_a=1, diag=1, overwrite_b=1
+                )
+                mean += blas.dgemv(1.0, u, gains)
+                blas.dgemm(-1.0, u * steps.diagonal(), u, 1.0, covariance, trans_b=1, overwrite_c=1)
+                shift += blas.dgemv(1.0, z.T, block[:, 1] * block[:, 3])
+                add_gram(precision, z * np.sqrt(block[:, 1] * block[:, 2])[:, None])
+        self.sites[order] = sites
+        return [precision, shift, of_rows]
+
 
 class Outcome(NamedTuple):
     posterior: Posterior
@@ -132,25 +169,38 @@ class Propagation:
     def __init__(self, sites: Sites, posterior: Posterior, progress: Progress, most: int) -> None:
         self.sites, self.posterior, self.progress, self.left = sites, posterior, progress, most
         self.damping, self.log_evidence = 1.0, math.nan
+        # The last step of the mean, its size in standard deviations, and the distance left.
+        self.last, self.change, self.error = np.zeros(sites.size), 0.0, math.inf
 
-    def settle(self, variances: Floats, tol: float) -> float:
-        """Sweep until the mean is within `tol` standard deviations. Returns how near it is."""
-        sites, last, change = self.sites, np.zeros(self.sites.size), math.inf
-        while change > tol and self.left:
+    def restart(self, variances: Floats) -> None:
+        """Go on from the same sites under another prior."""
+        self.posterior = self.sites.posterior(variances)
+        self.last, self.change, self.error = 0 * self.last, 0.0, math.inf
+
+    def settle(self, variances: Floats, tol: float) -> bool:
+        """Sweep until the mean is within `tol` standard deviations, and say whether it is."""
+        sites, most_at_once = self.sites, self.left - MOST_SWEEPS_AT_ONCE
+        while self.error > tol and self.left:
             earlier, self.left = self.posterior, self.left - 1
             self.log_evidence = sites.sweep(earlier, variances, self.damping)
+            self.progress.record(self.log_evidence)
             mean, root = self.posterior = sites.posterior(variances)
             step = (mean - earlier.mean) / self.damping
-            now, before = blas.dtrsv(root, step), blas.dtrsv(root, last)
+            now, before = blas.dtrsv(root, step), blas.dtrsv(root, self.last)
             growth = np.log(root.diagonal() / earlier.root.diagonal()).sum() / self.damping
-            change = math.sqrt((now @ now + growth**2 / sites.size) / sites.size)
-            self.progress.record(self.log_evidence)
-            if size := before @ before:
-                # Sites that move at once can overshoot together. This would have hit the mark.
-                self.damping /= max(1 - now @ before / size, 0.7)
-                self.damping = min(max(self.damping, 0.02), 1.0)
-            last = step
-        return change
+            change = math.sqrt((now @ now + growth**2 / len(now)) / len(now))
+            # Once changes shrink fast, the next one says how much is left.
+            self.error = change * min(2 * change / self.change, 1) if self.change else change
+            self.last, self.change = step, change
+            overlap = now @ before / (before @ before) if before.any() else 0.0
+            if overlap < -0.3 or self.damping < 1:
+                # Sites that move at once, as copies of a row always do, can overshoot together.
+                # This damping would have hit the mark.
+                self.damping = min(max(self.damping / max(1 - overlap, 0.7), 1e-3), 1.0)
+            if sites.at_once and (self.damping < 0.25 or self.left <= most_at_once):
+                sites.at_once, self.damping = False, 1.0
+                self.restart(variances)
+        return self.error <= tol
 
 
 def propagate(
@@ -167,18 +217,17 @@ def propagate(
         start = sites.posterior(prior.variances(scale))
     run = Propagation(sites, start, progress, max_sweeps)
     earlier: tuple[float, float] | None = None
-    pull = float(prior.tuned)
-    while True:
-        # Far from the best scale, a rough posterior shows the way.
-        rough = 0.1 * min(abs(pull), 1) * (abs(pull) > SCALE_TOLERANCE)
-        change = run.settle(prior.variances(scale), max(tol, rough))
-        pull = prior.pull(scale, run.posterior) if prior.tuned else 0.0
-        converged = change <= tol and abs(pull) <= SCALE_TOLERANCE
-        if converged or not run.left or math.isnan(change):
-            return Outcome(run.posterior, scale, run.log_evidence, converged)
-        if abs(pull) > SCALE_TOLERANCE:
-            # The secant method on the pull, as a function of the log of the scale.
-            slope = 1.0 if earlier is None else (earlier[1] - pull) / earlier[0]
-            move = min(max(pull / min(max(slope, 0.05), 2), -2), 2)
-            earlier, scale = (move, pull), scale * math.exp(move)
-            run.posterior = sites.posterior(prior.variances(scale))
+    # Far from the best scale, a rough posterior shows the way.
+    rough = 0.03
+    while prior.tuned and run.left > 1:
+        run.settle(prior.variances(scale), rough)
+        pull, weight = prior.pull(scale, run.posterior)
+        # The secant method on the pull, as a function of the log of the scale.
+        slope = 1.0 if earlier is None else (earlier[1] - pull) / earlier[0]
+        move = min(max(pull / min(max(slope, 0.05), 2), -2), 2)
+        if not (weight * pull * move / 2 > LEAST_GAIN or (abs(move) > 0.1 and not earlier)):
+            break
+        earlier, scale, rough = (move, pull), scale * math.exp(move), 0.05 * min(abs(pull), 1)
+        run.restart(prior.variances(scale))
+    converged = run.settle(prior.variances(scale), tol)
+    return Outcome(run.posterior, scale, run.log_evidence, converged)

@@ -25,8 +25,9 @@ class KernelLeastSquares(KernelRegressor):
         check_count("max_iter", self.max_iter)
 
     def _iterate(self, training: Training, problem: Regression, ridge: float) -> None:
-        gram, progress = problem.sketched_gram(training.rng), training.progress
-        coef, intercept, converged = problem.solve(gram, ridge, self.tol, self.max_iter, progress)
+        coef, intercept, converged = problem.fit(
+            ridge, self.tol, self.max_iter, training.rng, training.progress
+        )
         self._keep(training, problem.operator.centers, coef, intercept)
         training.note_steps(converged)
 

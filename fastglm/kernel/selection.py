@@ -21,9 +21,14 @@ LEAVE_ONE_OUT_ROWS = 4
 SCANNED_POWERS = range(-6, 15, 2)
 SCAN_CENTERS, SCAN_ROWS = 400, 1600
 MAX_MOVES = 8
+# A wide kernel with a tiny ridge can match a narrower one among the rows, and explode beyond them.
+# So each factor e by which the ridge is below the largest eigenvalue costs this many rows' errors.
+CAUTION = 2.0
 
 
 class Choice(NamedTuple):
+    # The error with the charge for a small ridge.
+    cost: float
     # The estimated squared error on new rows, as a share of the variance of y.
     error: float
     ridge: float
@@ -62,8 +67,9 @@ def choose_ridge(form: Form, centers: Points, sample: Sample, intercept: bool) -
             errors += share * ((residuals / np.maximum(freedom, 1e-12)) ** 2).sum(axis=0)
         # A leverage this near 1 is mostly rounding.
         errors[1:][(freedom[:, 1:] < 1e-7 * freedom[:, :1]).any(axis=0)] = np.inf
-    best = int(np.argmax(errors <= errors.min() * (1 + 1e-6)))
-    return Choice(errors[best] / len(shares), ridges[best], form.gamma)
+    charged = errors * (1 + CAUTION / len(sample) * np.log(np.maximum(1 / RIDGES, 1)))
+    best = int(np.argmax(charged <= charged.min() * (1 + 1e-6)))
+    return Choice(charged[best], errors[best] / len(shares), ridges[best], form.gamma)
 
 
 def choose(
@@ -86,14 +92,14 @@ def choose(
 
     few_rows = sample.at_most(SCAN_ROWS, rng)
     few = centers if n_centers <= SCAN_CENTERS else few_rows.at_most(SCAN_CENTERS, rng).points
-    scanned = np.array([at(power, few, few_rows).error for power in SCANNED_POWERS])
+    scanned = np.array([at(power, few, few_rows).cost for power in SCANNED_POWERS])
     power = SCANNED_POWERS[int(np.argmax(scanned <= scanned.min() * 1.001))]
 
     in_full = cache(lambda power: at(power, centers, sample))
     for step in (1, -1):
         start = power
         for _ in range(MAX_MOVES):
-            if in_full(power + step).error >= 0.999 * in_full(power).error:
+            if in_full(power + step).cost >= 0.999 * in_full(power).cost:
                 break
             power += step
         if power != start:

@@ -90,7 +90,7 @@ def solve_by_smoothing(
 
         rises = signs * predict(matrix, SQUARED_ERROR, None, direction[:, None], PREDICTOR)[0]
         slope = x[1:] @ direction[1:] - (costs * levels.clip(0, 1)) @ rises
-        bend = direction[1:] @ direction[1:]
+        bend = float(direction[1:] @ direction[1:])
         length = _step_length(levels, rises / width, costs, width, slope, bend)
         if not length and aim is gradient and gain == 0:
             break
