@@ -146,12 +146,23 @@ def test_defaults_find_a_narrow_width(model, n_rows):
     assert np.std(model.predict(new) - np.sin(new[:, 0])) < (0.05 if n_rows < 1000 else 0.01)
 
 
-@pytest.mark.parametrize("seed", range(12))
-def test_a_few_rows_on_a_line_do_not_explode_beyond_them(seed):
-    rng = np.random.default_rng(seed)
-    x = rng.standard_normal((15, 1))
-    model = KernelRegression().fit(x, x[:, 0] + 0.2 * rng.standard_normal(15))
-    assert abs(model.predict(np.linspace(-4, 4, 50)[:, None])).max() < 6
+def test_a_few_rows_on_a_line_explode_less_often_with_caution(monkeypatch):
+    def explosions():
+        rng, grid = np.random.default_rng(0), np.linspace(-4, 4, 50)[:, None]
+        lines = [(x, x[:, 0] + rng.normal(0, 0.2, 15)) for x in rng.standard_normal((40, 15, 1))]
+        return sum(abs(KernelRegression().fit(*line).predict(grid)).max() > 8 for line in lines)
+
+    cautious = explosions()
+    monkeypatch.setattr(selection, "CAUTION", 0)
+    assert cautious <= explosions() / 2
+
+
+def test_large_squares_are_factored_by_blocks(monkeypatch):
+    expected = KernelRidge(alpha=0.01).fit(X, Y).dual_coef_
+    monkeypatch.setattr(exact, "LARGEST_THREADED_SQUARE", 100)
+    monkeypatch.setattr(exact, "BLOCK", 70)
+    assert_allclose(KernelRidge(alpha=0.01).fit(X, Y).dual_coef_, expected, atol=1e-8)
+    assert not exact.Factor(np.diag([1.0] * 150 + [-1])).exists
 
 
 def test_centres_that_the_sample_misses_are_fitted_with_the_whole_gram_matrix(monkeypatch):

@@ -142,6 +142,7 @@ def test_very_wide_sparse_rows():
     columns = np.sort(rng.choice(50, (90, 4)) * 100_000 + np.arange(4), axis=1)
     X = sp.csr_array((rng.random(360), columns.ravel(), np.arange(91) * 4), (90, 5_000_000))
     assert_allclose(rbf_kernel(X, gamma=0.5), theirs.rbf_kernel(X, gamma=0.5), atol=1e-14)
+    assert_allclose(Linear()(X, X[::2]), (X @ X[::2].T).toarray(), atol=1e-14)
 
 
 def test_any_container_gives_the_same_matrix():

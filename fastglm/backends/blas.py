@@ -14,6 +14,8 @@ from fastglm.core.settings import thread_count
 
 # Floating-point operations.
 WORTH_THREADS = 5e8
+# OpenBLAS's threaded X'X, and so its Cholesky, crash on squares not far beyond this side.
+LARGEST_THREADED_SQUARE = 12_000
 
 # The setting is process-wide, so it is the greatest of the current holders' wishes.
 _wishes: list[int] = []
@@ -53,7 +55,11 @@ def quiet_blas() -> AbstractContextManager[None]:
     return _wishing(1)
 
 
-def threaded_blas(operations: float) -> AbstractContextManager[None]:
-    """Inside `quiet_blas`, as many threads as are allowed, if this much work is worth them."""
+def threaded_blas(operations: float, side: int = 0) -> AbstractContextManager[None]:
+    """Inside `quiet_blas`, as many threads as are allowed, if this much work is worth them.
+
+    `side` is that of any symmetric matrix that the work updates or factors.
+    """
+    wanted = operations >= WORTH_THREADS and side <= LARGEST_THREADED_SQUARE
     on_pool = getattr(_pool.local, "busy", False)
-    return nullcontext() if on_pool or operations < WORTH_THREADS else _wishing(thread_count())
+    return _wishing(thread_count()) if wanted and not on_pool else nullcontext()

@@ -126,6 +126,7 @@ class BayesPointMachine(KernelClassifier):
             prior_variance_=np.array([outcome.scale for outcome in outcomes], dtype=float),
             log_evidence_=sum(outcome.log_evidence for outcome in outcomes),
         )
+        training.results["objective_"] = -training.results["log_evidence_"]
         if basis is not None:
             training.results["_centers_"] = basis.centers
 
@@ -206,4 +207,5 @@ class BayesPointMachine(KernelClassifier):
         roots = (
             self._in_user_units(posterior.root, False) for posterior in self._fitted("_posteriors_")
         )
-        return np.array([root @ root.T for root in roots])
+        with quiet_blas():
+            return np.array([root @ root.T for root in roots])

@@ -74,7 +74,7 @@ class Basis:
         floor = REDUNDANT * square.diagonal().max()
         if floor <= 0:
             return cls(centers[:1], np.zeros((1, 1)))
-        with threaded_blas(len(square) ** 3 / 3):
+        with threaded_blas(len(square) ** 3 / 3, len(square)):
             factor, pivots, rank, _ = lapack.dpstrf(square.T, tol=floor, lower=1, overwrite_a=1)
             inverse = lapack.dtrtri(np.tril(factor[:rank, :rank]), lower=1)[0]
         return cls(centers[pivots[:rank] - 1], np.asfortranarray(inverse.T))

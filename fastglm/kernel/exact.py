@@ -5,7 +5,7 @@ from collections.abc import Callable
 import numpy as np
 from scipy.linalg import get_lapack_funcs, solve_triangular
 
-from fastglm.backends.blas import threaded_blas
+from fastglm.backends.blas import LARGEST_THREADED_SQUARE, threaded_blas
 from fastglm.core.errors import InputError
 from fastglm.core.types import Array, Floats
 from fastglm.kernel.centers import require_squares
@@ -19,6 +19,29 @@ JITTERS = (0.0, 1e-14, 1e-12, 1e-10, 1e-8, 1e-6, 1e-4)
 # From this many rows, factoring in float32 saves more than refining costs.
 WORTH_REFINING = 2500
 MAX_REFINEMENTS = 25
+BLOCK = 2048
+
+
+def _factor_whole(square: Array) -> bool:
+    if not square.flags.c_contiguous:
+        raise ValueError("expected a C-ordered matrix")
+    (factorize,) = get_lapack_funcs(["potrf"], [square])
+    return not factorize(square.T, lower=0, clean=0, overwrite_a=1)[1]
+
+
+def _factor_by_blocks(square: Array) -> bool:
+    # L[i, j] = (A[i, j] - L[i, :j] L[j, :j]') L[j, j]^-T
+    blocks = [slice(start, start + BLOCK) for start in range(0, len(square), BLOCK)]
+    for number, j in enumerate(blocks):
+        left = square[j, : j.start]
+        corner = np.tril(square[j, j]) - left @ left.T
+        if not _factor_whole(corner):
+            return False
+        square[j, j] = corner
+        for i in blocks[number + 1 :]:
+            rest = square[i, j] - square[i, : j.start] @ left.T
+            square[i, j] = solve_triangular(corner.T, rest.T, "T", check_finite=False).T
+    return True
 
 
 class Factor:
@@ -26,10 +49,10 @@ class Factor:
 
     def __init__(self, square: Array) -> None:
         # LAPACK sees the transpose, and so an upper factor.
-        (factorize,) = get_lapack_funcs(["potrf"], [square])
+        self.upper = square.T
         with threaded_blas(len(square) ** 3 / 3):
-            self.upper, failure = factorize(square.T, lower=0, clean=0, overwrite_a=1)
-        self.exists = not failure
+            whole = len(square) <= LARGEST_THREADED_SQUARE
+            self.exists = _factor_whole(square) if whole else _factor_by_blocks(square)
 
     @classmethod
     def with_jitter(cls, build: Callable[[], Array], diagonal: Floats | float) -> "Factor":

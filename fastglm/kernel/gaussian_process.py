@@ -143,6 +143,7 @@ class GaussianProcessRegressor(KernelRegressor):
         training.results.update(
             signal_variance_=signal, alpha_=noise, log_marginal_likelihood_value_=likelihood
         )
+        training.results["objective_"] = -likelihood
         if (form := training.form).falls_with_distance:
             length = (2 * form.gamma) ** -0.5 if form.measure == SQUARED else 1 / form.gamma
             with np.errstate(divide="ignore"):
@@ -205,7 +206,7 @@ class GaussianProcessRegressor(KernelRegressor):
         points = queries.points(0, n_rows)
         explained, restored = self._halves(operator, points)
         covariance = queries.operator(points).square()
-        with threaded_blas(n_rows * explained.size):
+        with threaded_blas(n_rows * explained.size, n_rows):
             covariance -= explained @ explained.T
             covariance += restored @ restored.T
         covariance *= self._fitted("signal_variance_")
@@ -237,7 +238,7 @@ class GaussianProcessRegressor(KernelRegressor):
         check_count("n_samples", n_samples)
         mean, covariance = self.predict(X, return_cov=True, with_noise=with_noise)
         require_memory(24 * len(mean) * n_samples, "The samples", "Draw fewer at a time.")
-        with quiet_blas(), threaded_blas(len(mean) ** 3):
+        with quiet_blas(), threaded_blas(len(mean) ** 3, len(mean)):
             # Unlike Cholesky, this takes the singular covariances of nearby rows.
             values, vectors = eigh(covariance, overwrite_a=True, check_finite=False, driver="evd")
             normals = as_generator(random_state).standard_normal((len(mean), n_samples))

@@ -42,7 +42,7 @@ def weighted_features(
 
 def add_gram(gram: Floats, rows: Floats) -> None:
     """Add rows' rows to the lower triangle of a C-ordered matrix."""
-    with threaded_blas(len(rows) * gram.size):
+    with threaded_blas(len(rows) * gram.size, len(gram)):
         blas.dsyrk(1.0, rows.T, beta=1.0, c=gram.T, overwrite_c=1)
 
 

@@ -128,7 +128,7 @@ class Evaluation:
         v' P v / (2 signal).
         """
         search, coef = self.search, self.coef
-        with threaded_blas(len(coef) ** 3):
+        with threaded_blas(len(coef) ** 3, len(coef)):
             inverse = lapack.dpotri(self.factor.upper, lower=0, overwrite_c=1)[0].T
         noise_trace, noise_image = inverse.diagonal() @ self.noise, self.noise * coef
         traces = [len(coef) - noise_trace, noise_trace]

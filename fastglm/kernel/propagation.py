@@ -100,7 +100,7 @@ class Sites:
     def _sweep_fused(self, matrix: Matrix, posterior: Posterior, damping: float) -> list[Any]:
         (mean, root), size = posterior, self.size
         spread = np.zeros((size, -(-size // 8) * 8))
-        with threaded_blas(size**3):
+        with threaded_blas(size**3, size):
             spread[:, :size] = root @ root.T if matrix.is_sparse else root
 
         def add(sums: list[Any], start: int, stop: int) -> None:
@@ -132,7 +132,7 @@ class Sites:
         order = np.random.default_rng(0).permutation(matrix.n_rows)
         matrix, sites, of_rows = matrix.shuffled(order), self.sites[order], 0.0
         precision, shift = np.zeros((self.size, self.size)), np.zeros(self.size)
-        with threaded_blas(20 * TURNS * precision.size):
+        with threaded_blas(20 * TURNS * precision.size, self.size):
             mean, covariance = (
                 posterior.mean.copy(),
                 blas.dgemm(1.0, *[posterior.root] * 2, trans_b=1),
@@ -183,7 +183,7 @@ class Propagation:
         while self.error > tol and self.left:
             earlier, self.left = self.posterior, self.left - 1
             self.log_evidence = sites.sweep(earlier, variances, self.damping)
-            self.progress.record(self.log_evidence)
+            self.progress.record(-self.log_evidence, self.error, tol)
             mean, root = self.posterior = sites.posterior(variances)
             step = (mean - earlier.mean) / self.damping
             now, before = blas.dtrsv(root, step), blas.dtrsv(root, self.last)

@@ -30,6 +30,7 @@ class KernelLeastSquares(KernelRegressor):
         )
         self._keep(training, problem.operator.centers, coef, intercept)
         training.note_steps(converged)
+        training.results["objective_"] = training.progress.values[-1]
 
 
 @dataclass(eq=False, repr=False)

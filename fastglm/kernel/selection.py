@@ -40,7 +40,7 @@ def choose_ridge(form: Form, centers: Points, sample: Sample, intercept: bool) -
     operator, weights = Operator(form, centers), sample.weights
     problem = Regression.of(operator, sample, intercept)
     gram = feature_gram(operator, sample, problem.means)
-    with threaded_blas(2 * len(gram) ** 3):
+    with threaded_blas(2 * len(gram) ** 3, len(gram)):
         values, vectors = eigh(gram, overwrite_a=True, check_finite=False, driver="evd")
     # If every row looks alike, the largest eigenvalue is itself rounding.
     floor = 1e-16 * weights.sum() * (problem.means @ problem.means)

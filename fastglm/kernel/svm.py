@@ -65,9 +65,8 @@ class SVC(KernelClassifier):
         require_memory(32 * size + 200 * k * k, f"An SVM of {k:,} classes", "Use fewer classes.")
         if form or self.probability or len(sample) <= FEW_ROWS:
             sample = training.sample = sample.merged()
-        settings = Settings(
-            self.C, self.tol, self.max_iter, self.cache_size * 2**20, training.progress
-        )
+        most = self.max_iter and min(self.max_iter, 2**62)
+        settings = Settings(self.C, self.tol, most, self.cache_size * 2**20, training.progress)
         trainer = Trainer(form, sample, k, settings)
         pairs, support, machines = trainer.fit(np.arange(len(sample)))
         training.note_steps(all(m.converged for m in machines), sum(m.n_steps for m in machines))

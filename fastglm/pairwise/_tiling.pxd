@@ -17,6 +17,7 @@ cdef struct Job:
     const char* panel_sizes
     Py_ssize_t depth
     Py_ssize_t n_lanes
+    # For sparse rows: each column's place in the panel, then room for a list as long as any row.
     int32_t* slots
     char* scratch
     # Whole vectors go to every `step`-th number of `out`.

@@ -159,7 +159,7 @@ cdef class Tiling:
         if sparse:
             depth, group = 1 + min(depth, lanes * right.source.longest), 1
         cdef void* memory = malloc(64 + size * (3 * TALLEST + sparse * depth))
-        cdef void* zeroed = calloc(8 * depth + 4 * sparse * left.width + 8, 1)
+        cdef void* zeroed = calloc(8 * depth + 4 * sparse * (left.width + left.longest) + 8, 1)
         if not memory or not zeroed:
             free(memory)
             free(zeroed)

@@ -18,6 +18,8 @@ State = TypeVar("State")
 
 # Up to this many columns, squared distances come straight from differences.
 NARROW = 32
+# Up to this many sparse columns, a strip of rows tends to use most of them.
+NARROW_SPARSE = 2000
 # A whole number of strips, and of the tiles' rows, in either precision.
 BAND = 192
 
@@ -33,10 +35,11 @@ class Operator:
         built_in = form.function is None and form.table is None
         if not built_in and (sparse or single):
             raise TypeError("a function or a table takes dense float64 points")
-        expand = form.measure == SQUARED and not sparse and centers.shape[1] > NARROW
-        self._power = {PRODUCT: 0, SQUARED: 2, ABSOLUTE: 1}[form.measure] * (sparse or expand)
+        wide = centers.shape[1] > (NARROW_SPARSE if sparse else NARROW)
+        wide = wide and (form.measure != ABSOLUTE if sparse else form.measure == SQUARED)
+        self._power = {PRODUCT: 0, SQUARED: 2, ABSOLUTE: 1}[form.measure] * (sparse or wide)
         self.form, self.centers, self.n_centers = form, centers, int(centers.shape[0])
-        self.tiling = Tiling(compile_tile(form, single, sparse, expand), form, STRIP_BYTES)
+        self.tiling = Tiling(compile_tile(form, single, sparse, wide), form, STRIP_BYTES)
         self.rows = Rows(centers, self._power)
         per_column = 1.0 if form.function else 0.003 * self.rows.itemsize * (1 + sparse)
         # Nanoseconds for one value.

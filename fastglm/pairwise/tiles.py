@@ -112,14 +112,30 @@ def _dense_tile(
 
 @inlined
 def _sparse_tile(
-    measure: int, job: Any, x: Any, sizes: Any, panel: Any, own: Any, spread: Any, out: Any
+    measure: int,
+    sift: bool,
+    job: Any,
+    x: Any,
+    sizes: Any,
+    panel: Any,
+    own: Any,
+    spread: Any,
+    out: Any,
 ) -> None:
     # A column's slot is its place in the panel. Slot 0 holds zeros, for columns that it lacks.
     starts, columns, slots = words_at(job[STARTS]), int32s_at(job[COLUMNS]), int32s_at(job[SLOTS])
-    rows, step = words_at(job[ROWS]), job[STEP]
+    rows, step, shared = words_at(job[ROWS]), job[STEP], int32s_at(job[SLOTS] + 4 * job[WIDTH])
     for i in range(job[N_ROWS]):
         row, total = rows[i], filled(x, 0.0)
-        for t in range(starts[row], starts[row + 1]):
+        start, count = starts[row], starts[row + 1] - starts[row]
+        if sift:
+            # The panel lacks most of the row's columns, so list the others, without a branch.
+            count = 0
+            for t in range(start, starts[row + 1]):
+                shared[count] = t - start
+                count += slots[columns[t]] != 0
+        for at in range(count):
+            t = start + (shared[at] if sift else at)
             y = load(panel, slots[columns[t]] * lane_count(x))
             if measure == ABSOLUTE:
                 total = total + (magnitude(y - x[t]) - magnitude(y))
@@ -135,11 +151,10 @@ def _sparse_tile(
 
 
 @cache
-def _built_in(measure: int, single: bool, sparse: bool, expand: bool) -> Any:
+def _built_in(measure: int, single: bool, sparse: bool, wide: bool) -> Any:
     stamp = source_stamp(forms, lanes, profiles)
     size = lanes.STRIP_BYTES
 
-    # A pointer's type must be known when Numba compiles, so each precision has its own entry.
     def tile(address: int) -> None:
         job = words_at(address + 0 * stamp * size)
         if single:
@@ -151,11 +166,11 @@ def _built_in(measure: int, single: bool, sparse: bool, expand: bool) -> Any:
             panel, own = doubles_at(job[PANEL]), doubles_at(job[PANEL_SIZES])
             spread = doubles_at(job[SCRATCH])
         if sparse:
-            _sparse_tile(measure, job, x, sizes, panel, own, spread, out)
+            _sparse_tile(measure, wide, job, x, sizes, panel, own, spread, out)
         else:
-            _dense_tile(measure, expand, job, x, sizes, panel, own, out)
+            _dense_tile(measure, wide, job, x, sizes, panel, own, out)
 
-    return callback(tile, f"{measure}{single:d}{sparse:d}{expand:d}_{size}")
+    return callback(tile, f"{measure}{single:d}{sparse:d}{wide:d}_{size}")
 
 
 @cache
@@ -207,10 +222,13 @@ def _calling(function: Callable[[Any, Any], float]) -> Any:
     return callback(tile, None)
 
 
-def compile_tile(form: Form, single: bool, sparse: bool, expand: bool) -> Any:
-    """An object whose `address` is a C function of a `Job`."""
+def compile_tile(form: Form, single: bool, sparse: bool, wide: bool) -> Any:
+    """An object whose `address` is a C function of a `Job`.
+
+    `wide` expands dense squared distances into products, and sifts sparse rows' products.
+    """
     if form.function is not None:
         return _calling(form.function)
     if form.table is not None:
         return _looking_up()
-    return _built_in(form.measure, single, sparse, expand)
+    return _built_in(form.measure, single, sparse, wide)
