@@ -64,18 +64,19 @@ def test_fit(race, job, name):
     )
 
 
-@pytest.mark.parametrize("name", ["fastglm", "scikit-learn", "intelex"])
+@pytest.mark.parametrize("ours", [True, False])
+@pytest.mark.parametrize(("peer", "goal"), [("scikit-learn", 10), ("intelex", 1)])
 @pytest.mark.parametrize("job", RBF_JOBS)
-def test_predict(race, job, name):
-    X, y, options = load(job)
+def test_predict(race, job, peer, goal, ours):
+    (X, y, options), name = load(job), "fastglm" if ours else peer
     model = machine(name, options).fit(X[:8000], y[:8000])
     race(
-        f"RBF SVC fitted on 8,000 rows predicts 2,000, {job}",
-        10,
+        f"RBF SVC fitted on 8,000 rows predicts 2,000, {job}, against {peer}",
+        goal,
         name,
         lambda: model.predict(X[8000:10_000]),
         lambda found: -np.mean(found == y[8000:10_000]),
-        2e-3,
+        5e-3,  # the peers give a tied vote to the first class
     )
 
 

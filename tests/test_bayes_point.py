@@ -13,7 +13,7 @@ from sklearn.metrics import log_loss
 
 import fastglm
 from fastglm import BayesPointMachine, rbf_kernel
-from fastglm.kernel import propagation
+from fastglm.kernel import propagation, sites
 from fastglm.kernel._sites import update_sites
 from fastglm.reference import kernel as twin
 from tests.support import problem, seeds
@@ -43,8 +43,8 @@ def test_matches_the_sequential_twin(at_once, sparse, width, seed, prior, separa
     model = BayesPointMachine(prior_variance=prior, noise_variance=0.5, tol=1e-9)
     with pytest.MonkeyPatch.context() as patch:
         if at_once:
-            patch.setattr(propagation, "FEW_ROWS", 0)
-            patch.setattr(propagation, "MANY_ROWS", 0)
+            patch.setattr(sites, "FEW_ROWS", 0)
+            patch.setattr(sites, "MANY_ROWS", 0)
             patch.setattr(propagation, "MOST_SWEEPS_AT_ONCE", 900)
         model.fit(sp.csr_array(X) if sparse else X, y)
     mean, covariance, evidence = twin.expectation_propagation(with_ones(X), 2 * y - 1, prior, 0.5)
@@ -141,9 +141,9 @@ def test_separable_classes_converge(n_rows, weight, prior):
 
 
 def test_sites_hold_far_in_the_tail():
-    sites = np.tile([1.0, 1, 0, 0], (4, 1))
-    update_sites(sites, np.array([-29.999, -30.001, -1e3, 40]), np.zeros(4), 1.0, 1.0)
-    assert_allclose(sites[:, 2], [1 - 1 / 906, 1 - 1 / 906, 1 - 1e-6, 0], atol=1e-6)
+    rows = np.tile([1.0, 1, 0, 0], (4, 1))
+    update_sites(rows, np.array([-29.999, -30.001, -1e3, 40]), np.zeros(4), 1.0, 1.0)
+    assert_allclose(rows[:, 2], [1 - 1 / 906, 1 - 1 / 906, 1 - 1e-6, 0], atol=1e-6)
 
 
 def test_stopping_short_warns():

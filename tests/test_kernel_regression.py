@@ -146,11 +146,11 @@ def test_defaults_find_a_narrow_width(model, n_rows):
     assert np.std(model.predict(new) - np.sin(new[:, 0])) < (0.05 if n_rows < 1000 else 0.01)
 
 
-def test_a_few_rows_on_a_line_explode_less_often_with_caution(monkeypatch):
+def test_a_few_rows_on_a_line_explode_less_with_caution(monkeypatch):
     def explosions():
         rng, grid = np.random.default_rng(0), np.linspace(-4, 4, 50)[:, None]
         lines = [(x, x[:, 0] + rng.normal(0, 0.2, 15)) for x in rng.standard_normal((40, 15, 1))]
-        return sum(abs(KernelRegression().fit(*line).predict(grid)).max() > 8 for line in lines)
+        return sum(np.std(KernelRegression().fit(*xy).predict(grid) - grid.T) for xy in lines)
 
     cautious = explosions()
     monkeypatch.setattr(selection, "CAUTION", 0)

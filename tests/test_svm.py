@@ -1,5 +1,8 @@
 """The SVM solvers against their twins and LIBSVM."""
 
+import threading
+import time
+
 import numpy as np
 import pytest
 import scipy.sparse as sp
@@ -11,7 +14,7 @@ from sklearn.metrics import log_loss
 import fastglm
 from fastglm import RBF, SVC, rbf_kernel
 from fastglm.core.progress import Progress
-from fastglm.kernel import dual, linear_svm
+from fastglm.kernel import dual, linear_svm, pairs
 from fastglm.kernel.calibration import log_probabilities
 from fastglm.pairwise.operator import Operator
 from fastglm.reference import kernel as twin
@@ -134,6 +137,25 @@ def test_tight_groups_far_apart_keep_float64():
     found = SVC(gamma=1.0).fit(X, y).decision_function(X)
     X[:300] -= 1e7 - 100
     assert_allclose(found, svm.SVC(gamma=1.0).fit(X, y).decision_function(X), atol=0.01)
+
+
+def test_ctrl_c_in_one_pair_ends_those_on_other_threads(monkeypatch):
+    started, steps = threading.Event(), []
+
+    def endless(*arguments):
+        if threading.current_thread() is threading.main_thread():
+            started.wait(10)
+            raise KeyboardInterrupt
+        for step in range(2000):
+            started.set()
+            time.sleep(0.005)
+            steps.append(step)
+            arguments[-1].record(0.0)
+
+    monkeypatch.setattr(pairs, "solve_dual", endless)
+    with fastglm.config(threads=2), pytest.raises(KeyboardInterrupt):
+        SVC().fit(*problem("softmax", 600))
+    assert 0 < len(steps) < 2000
 
 
 def test_stopping_short_warns():

@@ -22,7 +22,8 @@ from fastglm.kernel.centers import (
 from fastglm.kernel.embedding import Queries
 from fastglm.kernel.model import KernelClassifier, Training
 from fastglm.kernel.parameters import check_count, check_number, is_word
-from fastglm.kernel.propagation import FEW_ROWS, Prior, propagate
+from fastglm.kernel.propagation import Prior, propagate
+from fastglm.kernel.sites import FEW_ROWS
 from fastglm.linear.data import Data
 from fastglm.pairwise.kernels import Linear
 from fastglm.pairwise.operator import Operator

@@ -124,6 +124,7 @@ def solve_exactly(form: Form, sample: Sample, noise: Floats, right: Floats) -> F
                     right,
                     lambda gains, gaps: bool((gaps <= 1e-22 * gains).all()),
                     MAX_REFINEMENTS,
+                    nearly_exact=True,
                 )
             if converged:
                 return x

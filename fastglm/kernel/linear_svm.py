@@ -68,7 +68,7 @@ def _solve_by_coordinates(
     patience: float,
     progress: Progress,
 ) -> Machine:
-    """Gives up after about `patience` nanoseconds."""
+    """A step is as many visits as there are rows. Gives up after about `patience` nanoseconds."""
     n, width = points.shape
     rows = Rows(points, 2)
     records, weights = np.zeros((n, 4)), np.zeros(width + 2)
@@ -77,7 +77,7 @@ def _solve_by_coordinates(
     a, w = records[:, 0], weights[:-2]
     active, target, visits = np.arange(n), 1.0, 0
     while True:
-        most = min(int(MAX_SLICE_COST / visit_cost) + 1, max_steps - visits)
+        most = min(int(MAX_SLICE_COST / visit_cost) + 1, max_steps * n - visits)
         done, violation = ascend(rows, records, weights, active, stiffness, target, most, visits)
         visits += done + n
         shortfalls = 1 - signs * (points @ w + weights[-2])
@@ -86,8 +86,8 @@ def _solve_by_coordinates(
         if gap <= tol * primal:
             gap = primal - _lower_bound(points, a, w)
         progress.record(primal, gap, tol * primal)
-        if gap <= tol * primal or visits >= max_steps or visits * visit_cost > patience:
-            return Machine(w.copy(), float(weights[-2]), primal, visits, gap <= tol * primal)
+        if gap <= tol * primal or visits >= max_steps * n or visits * visit_cost > patience:
+            return Machine(w.copy(), float(weights[-2]), primal, visits // n, gap <= tol * primal)
         if violation <= target:
             target *= min(max(math.sqrt(tol * primal / gap), 0.2), 0.6)
         margin = max(violation, target)

@@ -1,7 +1,7 @@
 """An SVM for each pair of classes, kept as arrays."""
 
 from dataclasses import dataclass
-from itertools import combinations
+from itertools import chain, combinations
 from typing import NamedTuple
 
 import numpy as np
@@ -64,6 +64,24 @@ def votes(decisions: Floats, n_classes: int) -> Floats:
     return np.ascontiguousarray((wins + sums / (3 * (abs(sums) + 1))).T)
 
 
+class _Watch(Progress):
+    """Ends the pairs on other threads at their next step, once one has failed or seen Ctrl-C."""
+
+    __slots__ = ("abandoned",)
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.abandoned = False
+
+    def record(self, value: float, gap: float = 0, target: float = 1, done: float = 1) -> None:
+        if self.abandoned:
+            raise _Abandoned
+
+
+class _Abandoned(Exception):
+    pass
+
+
 class Trainer:
     """Fits all pairs on any subset of one sample. Without a form the SVMs are linear."""
 
@@ -79,53 +97,71 @@ class Trainer:
             if error < settings.tol:
                 self.operator, self.single = Operator(form, sample.points.astype(np.float32)), True
 
-    def _solve(self, rows: Indices, signs: Floats, cache: float, progress: Progress) -> Machine:
-        _, tol, steps, _, _ = self.settings
-        costs = self.costs[rows]
+    def _solve(
+        self, first: Indices, second: Indices, cache_bytes: float, progress: Progress
+    ) -> Machine:
+        """The machine that is positive on the second of two classes' rows."""
+        (_, tol, steps, _, _), sample = self.settings, self.sample
+        rows = np.concatenate([first, second])
+        whole = self.operator is None and len(rows) == len(sample)
+        rows = np.arange(len(sample)) if whole else rows
+        signs, costs = np.where(sample.y[rows] == sample.y[second[0]], 1.0, -1.0), self.costs[rows]
         if self.operator is not None:
             steps = steps or max(5 * 10**7, 2000 * len(rows))
-            return solve_dual(self.operator, rows, signs, costs, tol, steps, cache, progress)
-        points = self.sample.points if len(rows) == len(self.sample) else self.sample.points[rows]
-        steps = steps or max(10**8, 5000 * len(rows))
+            return solve_dual(self.operator, rows, signs, costs, tol, steps, cache_bytes, progress)
+        points = sample.points if whole else sample.points[rows]
+        steps = steps or max(10**8 // len(rows), 5000)
         return solve_linear(points, signs, costs, tol / 10, steps, progress)
+
+    def _solve_all(self, members: list[Indices]) -> list[Machine]:
+        cache, progress = self.settings.cache_bytes, self.settings.progress
+        n_rows = sum(map(len, members))
+        cache = min(cache, free_memory() / 4) if n_rows > 2000 else cache
+        if len(members) == 2:
+            return [self._solve(members[0], members[1], cache, progress)]
+        pairs, pair_rows, watch = (
+            list(combinations(members, 2)),
+            2 * n_rows / len(members),
+            _Watch(),
+        )
+        # Large pairs go one by one, each with all threads. Small ones are shared out.
+        shared = pair_rows < WORTH_SHARING
+        cache, batch = (
+            (cache / thread_count(), max(48, 8 * thread_count())) if shared else (cache, 1)
+        )
+
+        def solve(pair: tuple[Indices, Indices]) -> list[Machine]:
+            try:
+                return [] if watch.abandoned else [self._solve(*pair, cache, watch)]
+            except _Abandoned:
+                return []
+            except BaseException:
+                watch.abandoned = True
+                raise
+
+        machines: list[Machine] = []
+        try:
+            for start in range(0, len(pairs), batch):
+                cost = shared * (1e5 + 500 * pair_rows)
+                machines += chain(*parallel_map(solve, pairs[start : start + batch], cost))
+                progress.record(sum(m.objective for m in machines), done=len(machines) / len(pairs))
+        finally:
+            watch.abandoned = True
+        return machines
 
     def fit(self, rows: Indices) -> tuple[Pairs, Indices, list[Machine]]:
         """Also returns the support vectors' places in the sample. Every class must be in `rows`."""
-        k, labels, progress = self.n_classes, self.sample.y, self.settings.progress
+        k, labels = self.n_classes, self.sample.y
         # The first working set takes the first rows, which in sorted order would all be alike.
         mixed = rows if self.operator is None else np.random.default_rng(0).permutation(rows)
         members = [mixed[labels[mixed] == label] for label in range(k)]
-        pairs, cache = list(combinations(range(k), 2)), self.settings.cache_bytes
-        cache = min(cache, free_memory() / 4) if len(rows) ** 2 > 2**22 else cache
-        one_by_one = k == 2 or 2 * len(rows) / k >= WORTH_SHARING
-
-        def solve(pair: tuple[int, int]) -> Machine:
-            first, second = members[pair[0]], members[pair[1]]
-            both = rows if k == 2 and self.operator is None else np.concatenate([first, second])
-            signs = np.where(labels[both] == pair[1], 1.0, -1.0)
-            if k == 2:
-                return self._solve(both, signs, cache, progress)
-            return self._solve(both, signs, cache / (one_by_one or thread_count()), Progress())
-
-        machines: list[Machine] = []
-        # Batches keep the progress bar moving, and the threads' shares alike.
-        batch = 1 if one_by_one else max(48, 8 * thread_count())
-        for start in range(0, len(pairs), batch):
-            some = pairs[start : start + batch]
-            machines += (
-                [solve(*some)]
-                if one_by_one
-                else parallel_map(solve, some, 1e5 + 1e3 * len(rows) / k)
-            )
-            if k > 2:
-                progress.record(sum(m.objective for m in machines), done=len(machines) / len(pairs))
-
+        machines = self._solve_all(members)
         intercepts = np.array([machine.intercept for machine in machines])
         if self.operator is None:
             slopes = np.column_stack([machine.coef for machine in machines])
             return Pairs(k, intercepts, slopes), rows[:0], machines
         coef = np.zeros((len(self.sample), k - 1))
-        for (first, second), machine in zip(pairs, machines, strict=True):
+        for (first, second), machine in zip(combinations(range(k), 2), machines, strict=True):
             count = len(members[first])
             coef[members[first], second - 1] = machine.coef[:count]
             coef[members[second], first] = machine.coef[count:]

@@ -1,46 +1,22 @@
-"""Expectation propagation for y = sign(z . w + noise), with a normal prior on w (Minka 2001).
-
-Where many rows share each weight, all sites can move at once, and a sweep is two matrix products.
-Where a few rows decide the posterior, such sweeps overshoot, and the sites move one by one.
-"""
+"""Expectation propagation for y = sign(z . w + noise), with a normal prior on w (Minka 2001)."""
 
 import math
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
-from scipy.linalg import blas, lapack
+from scipy.linalg import blas
 
-from fastglm.backends.blas import threaded_blas
-from fastglm.backends.threads import share_out
 from fastglm.core.progress import Progress
 from fastglm.core.types import Floats
-from fastglm.design._matrix import Matrix
-from fastglm.design._tile import read_rows
-from fastglm.kernel._sites import sweep_rows, update_in_turn, update_sites
-from fastglm.kernel.centers import row_squares, times_upper
-from fastglm.kernel.exact import Factor
-from fastglm.kernel.least_squares import BLOCK_ROWS, add_gram
-from fastglm.linear.data import Data, gram_cost
+from fastglm.kernel.centers import row_squares
+from fastglm.kernel.sites import Posterior, Sites
+from fastglm.linear.data import Data
 
-# Above this many dense features, BLAS beats one fused pass.
-NARROW = 256
-# Up to this many rows, sites always move one by one.
-FEW_ROWS = 2000
-# Sites move at once if there are this many rows for each weight, and for as long as that works.
-MANY_ROWS, MOST_SWEEPS_AT_ONCE = 20, 15
-# The rank-one updates of this many rows are applied together.
-TURNS = 96
+# After this many sweeps under one prior, sites stop moving at once.
+MOST_SWEEPS_AT_ONCE = 15
 # A tuned prior stays once moving it promises fewer nats of evidence than this.
 LEAST_GAIN = 0.02
-
-
-class Posterior(NamedTuple):
-    """The intercept comes first."""
-
-    mean: Floats
-    # Upper triangular, with root root' the covariance.
-    root: Floats
 
 
 @dataclass(slots=True)
@@ -66,94 +42,6 @@ class Prior:
         determined = 1 + max(float(shares @ (1 - row_squares(posterior.root) / variances)), 0)
         size = shares @ (posterior.mean**2 / variances) + self.scale / scale
         return math.log(size / determined), determined / 2
-
-
-class Sites:
-    """The rows' Gaussian factors, and their sums as functions of the weights."""
-
-    def __init__(self, data: Data, noise: float) -> None:
-        self.data, self.noise, self.size = data, noise, data.matrix.n_columns
-        self.sites = np.zeros((data.matrix.n_rows, 4))
-        self.sites[:, 0], self.sites[:, 1] = data.y, data.weights
-        self.at_once = data.matrix.n_rows >= max(MANY_ROWS * self.size, FEW_ROWS + 1)
-        self.precision, self.shift = np.zeros((self.size, self.size)), np.zeros(self.size)
-
-    def posterior(self, variances: Floats) -> Posterior:
-        # In units of the prior, where the precision is I plus something positive.
-        spreads = np.sqrt(variances)
-        factor = Factor.with_jitter(lambda: self.precision * spreads * spreads[:, None], 1.0)
-        with threaded_blas(self.size**3 / 3):
-            root = lapack.dtrtri(factor.cleaned(), overwrite_c=1)[0]
-        root *= spreads[:, None]
-        return Posterior(root @ (self.shift @ root), root)
-
-    def sweep(self, posterior: Posterior, variances: Floats, damping: float) -> float:
-        """Update all sites and their sums. Returns the log evidence before the update."""
-        volume = np.log(posterior.root.diagonal() / np.sqrt(variances)).sum()
-        of_weights = float(self.shift @ posterior.mean / 2 + volume)
-        matrix = self.data.matrix
-        sweep = self._sweep_wide if matrix.n_dense > NARROW else self._sweep_fused
-        sweep = sweep if self.at_once else self._sweep_in_turn
-        self.precision, self.shift, of_rows = sweep(matrix, posterior, damping)
-        return of_weights + float(of_rows)
-
-    def _sweep_fused(self, matrix: Matrix, posterior: Posterior, damping: float) -> list[Any]:
-        (mean, root), size = posterior, self.size
-        spread = np.zeros((size, -(-size // 8) * 8))
-        with threaded_blas(size**3, size):
-            spread[:, :size] = root @ root.T if matrix.is_sparse else root
-
-        def add(sums: list[Any], start: int, stop: int) -> None:
-            arguments = (self.sites, mean, spread, self.noise, damping, sums[0], sums[1])
-            sums[2] += sweep_rows(matrix, *arguments, start, stop)
-
-        def new() -> list[Any]:
-            return [np.zeros_like(spread), np.zeros(size), 0.0]
-
-        shares = share_out(matrix.n_rows, 40 + 2 * gram_cost(matrix), new, add, spread.size)
-        precision, shift, of_rows = (np.sum(parts, axis=0) for parts in zip(*shares, strict=True))
-        return [precision[:, :size], shift, of_rows]
-
-    def _sweep_wide(self, matrix: Matrix, posterior: Posterior, damping: float) -> list[Any]:
-        precision, shift, of_rows = np.zeros((self.size, self.size)), np.zeros(self.size), 0.0
-        for start in range(0, matrix.n_rows, BLOCK_ROWS):
-            z = read_rows(matrix, start, min(start + BLOCK_ROWS, matrix.n_rows))
-            nu, tau = z @ posterior.mean, row_squares(times_upper(z.copy(), posterior.root))
-            of_rows += update_sites(
-                self.sites[start : start + len(z)], nu, tau, self.noise, damping
-            )
-            shift += nu @ z
-            z *= np.sqrt(tau)[:, None]
-            add_gram(precision, z)
-        return [precision, shift, of_rows]
-
-    def _sweep_in_turn(self, matrix: Matrix, posterior: Posterior, damping: float) -> list[Any]:
-        # Rows in the order of their classes would mislead the first sweep.
-        order = np.random.default_rng(0).permutation(matrix.n_rows)
-        matrix, sites, of_rows = matrix.shuffled(order), self.sites[order], 0.0
-        precision, shift = np.zeros((self.size, self.size)), np.zeros(self.size)
-        with threaded_blas(20 * TURNS * precision.size, self.size):
-            mean, covariance = (
-                posterior.mean.copy(),
-                blas.dgemm(1.0, *[posterior.root] * 2, trans_b=1),
-            )
-            for start in range(0, matrix.n_rows, TURNS):
-                z = read_rows(matrix, start, min(start + TURNS, matrix.n_rows))
-                block, spread = sites[start : start + TURNS], blas.dgemm(1.0, covariance, z.T)
-                gains, steps = (
-                    blas.dgemv(1.0, z.T, mean, trans=1),
-                    blas.dgemm(1.0, z.T, spread, trans_a=1),
-                )
-                of_rows += update_in_turn(block, gains, steps.T, self.noise, damping)
-                u = blas.dtrsm(
-                    1.0, steps, spread, side=1, lower=1, trans_a=1, diag=1, overwrite_b=1
-                )
-                mean += blas.dgemv(1.0, u, gains)
-                blas.dgemm(-1.0, u * steps.diagonal(), u, 1.0, covariance, trans_b=1, overwrite_c=1)
-                shift += blas.dgemv(1.0, z.T, block[:, 1] * block[:, 3])
-                add_gram(precision, z * np.sqrt(block[:, 1] * block[:, 2])[:, None])
-        self.sites[order] = sites
-        return [precision, shift, of_rows]
 
 
 class Outcome(NamedTuple):

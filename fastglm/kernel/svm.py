@@ -37,7 +37,7 @@ class SVC(KernelClassifier):
         The greatest violation of the optimality conditions, as in LIBSVM. The linear kernel
         stops at a duality gap of tol / 10 of the objective.
     max_iter : int, optional
-        The most steps for a pair of classes, as `n_iter_` counts them.
+        The most steps for a pair of classes: SMO steps, or for the linear kernel passes.
     cache_size : float
         Megabytes for kernel values that are dear to compute again.
     """

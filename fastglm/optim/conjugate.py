@@ -14,10 +14,13 @@ def conjugate_gradients(
     right: Floats,
     is_done: Callable[[Floats, Floats], bool],
     max_steps: int,
+    nearly_exact: bool = False,
 ) -> tuple[Floats, bool]:
     """Solve A x = right for each column; also says whether `is_done(gains, gaps)` came true.
 
     With f(x) = x'Ax - 2 x'right, a column's gain is -f(x), and its gap estimates what is left.
+    If the preconditioner is `nearly_exact`, its last correction is taken without a product to
+    confirm it, and is expected to shrink the gaps as much as the step before did.
     """
     x, residual = np.zeros_like(right), right.copy()
     direction = precondition(residual)
@@ -31,6 +34,8 @@ def conjugate_gradients(
         gains += lengths * gaps
         corrected, earlier = precondition(residual), gaps
         gaps = (residual * corrected).sum(axis=0)
+        if nearly_exact and is_done(gains, gaps * _ratio(gaps, earlier)):
+            return x + corrected, True
         if is_done(gains, gaps):
             return x, True
         direction = corrected + _ratio(gaps, earlier) * direction
