@@ -102,6 +102,14 @@ def test_defaults_cope_with_noisy_labels_and_unscaled_columns(n_rows):
     assert abs(model.intercept_[0] - probit.intercept_) < 0.2 * deviations[3]
 
 
+def test_a_column_of_ones_can_stand_in_for_the_intercept():
+    X, y = problem("logistic", 3000)
+    usual = BayesPointMachine().fit(X + 1, y)
+    own = BayesPointMachine(fit_intercept=False).fit(with_ones(X + 1), y)
+    assert own.intercept_ == 0
+    assert_allclose(own.coef_[0], [*usual.coef_[0], *usual.intercept_], atol=0.03)
+
+
 def test_the_tuned_prior_has_about_the_most_evidence():
     X, y = problem("logistic", 1000, 40)
     options = {"fit_intercept": False, "standardize": False}

@@ -43,6 +43,13 @@ def test_ridge_matches_scikit_learn(kernel):
     assert_allclose(ours.score(X, both, WEIGHTS), theirs.score(X, both, WEIGHTS))
 
 
+def test_the_attributes_reproduce_the_predictions():
+    model = GaussianProcessRegressor(length_scale="per_column").fit(X * 7 + 3, Y)
+    new, centers = ((rows - model.shift_) * model.scale_ for rows in (NEW, model.centers_))
+    expected = model.intercept_ + model.kernel_(new, centers) @ model.dual_coef_
+    assert_allclose(model.predict(NEW), expected, atol=1e-9)
+
+
 def test_linear_kernel_ridge_is_ridge_with_a_free_intercept():
     expected = linear_model.Ridge(30).fit(X + 3, Y + 50, WEIGHTS).predict(NEW)
     for centers in ("all", 20):

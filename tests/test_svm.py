@@ -131,6 +131,14 @@ def test_larger_linear_fits_reach_the_interior_point_optimum(scale, shape, monke
     assert_allclose(reached, SVC("linear", standardize=False).fit(X, y).objective_, rtol=1e-4)
 
 
+@pytest.mark.parametrize("n_rows", [100, 1000, 20_000])
+def test_a_linear_fit_far_from_the_origin(n_rows):
+    X, y = problem("logistic", n_rows)
+    near, far = (SVC("linear", standardize=False).fit(X + shift, y) for shift in (0, 1e9))
+    assert_allclose(far.objective_, near.objective_, rtol=1e-4)
+    assert_allclose(far.decision_function(X + 1e9), near.decision_function(X), atol=0.05)
+
+
 def test_tight_groups_far_apart_keep_float64():
     X, y = problem("logistic", 600, 2)
     X[:300] += 1e7

@@ -147,9 +147,14 @@ class Queries:
 
 
 def learn_embedding(
-    schema: Schema, matrix: Matrix, weights: Floats, kernel: AnyKernel, standardize: bool
+    schema: Schema,
+    matrix: Matrix,
+    weights: Floats,
+    kernel: AnyKernel,
+    standardize: bool,
+    center: bool,
 ) -> Embedding:
-    """Standardise the dense numeric columns if asked, and take a width from the points' spread."""
+    """Scale and centre the dense numeric columns if asked, and take a width from their spread."""
     if kernel is None:
         if schema.factors or standardize:
             raise ParameterError("A precomputed kernel holds numbers, and cannot be standardised.")
@@ -167,11 +172,11 @@ def learn_embedding(
 
     form = kernel.form(1.0) if isinstance(kernel, Kernel) else Form(PRODUCT)
     shift, scale = np.zeros(width), np.ones(width)
-    if standardize or form.falls_with_distance:
+    if center or form.falls_with_distance:
         shift[:n_numeric] = means[:n_numeric]
     if standardize:
-        # A constant column has no unit to measure a later change in, so it is left out.
-        spreads = np.sqrt(variances[:n_numeric])
+        # A column that is now all zero has no unit to measure a later change in, so it is left out.
+        spreads = np.hypot(np.sqrt(variances), means - shift)[:n_numeric]
         scale[:n_numeric] = np.divide(1, spreads, out=np.zeros(n_numeric), where=spreads > 0)
     typical = variances * scale**2
     if form.measure == PRODUCT:

@@ -18,6 +18,7 @@ from fastglm.kernel.embedding import Embedding, Queries, learn_embedding
 from fastglm.kernel.parameters import KernelParameters, as_generator
 from fastglm.kernel.sample import Sample
 from fastglm.pairwise.forms import Form
+from fastglm.pairwise.kernels import Linear
 from fastglm.pairwise.points import is_single, plain_points
 
 
@@ -58,6 +59,10 @@ class KernelModel(KernelParameters):
     ) -> tuple[Floats, Floats]:
         """y for the rows that have weight, and the weights with any class weights in them."""
         raise NotImplementedError
+
+    def _centers_linear_kernel(self, standardize: bool) -> bool:
+        """Centring would bring back an intercept that is not wanted."""
+        return standardize and bool(getattr(self, "fit_intercept", True))
 
     def _learn(self, training: Training) -> None:
         raise NotImplementedError
@@ -100,7 +105,8 @@ class KernelModel(KernelParameters):
         schema, whole = learn_schema(table, {}, self.categorical, weights)
         matrix, weights = whole if present is None else whole.take(present), _only(weights, present)
         rows = np.arange(table.n_rows) if present is None else present
-        embedding = learn_embedding(schema, matrix, weights, kernel, standardize)
+        center = self._centers_linear_kernel(standardize) if kernel == Linear() else standardize
+        embedding = learn_embedding(schema, matrix, weights, kernel, standardize, center)
         if kernel is None:
             points, given = rows[:, None] * 1.0, plain_points(X, whole, schema, False, False)
             if shape[0] != shape[1]:
@@ -129,6 +135,16 @@ class KernelModel(KernelParameters):
             raise InputError("X has no rows to score.")
         weights = as_weights(1.0 if sample_weight is None else sample_weight, n_rows)
         return self._queries(X, weights), weights
+
+    @property
+    def shift_(self) -> Floats:
+        """The kernel sees each row x as (x - shift_) * scale_."""
+        return self._fitted("_embedding_").shift
+
+    @property
+    def scale_(self) -> Floats:
+        """A factor for each column and level; see `shift_`."""
+        return self._fitted("_embedding_").scale
 
     @property
     def centers_(self) -> Any:

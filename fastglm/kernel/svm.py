@@ -56,6 +56,9 @@ class SVC(KernelClassifier):
         if self.max_iter is not None:
             check_count("max_iter", self.max_iter)
 
+    def _centers_linear_kernel(self, standardize: bool) -> bool:
+        return True  # the free intercept undoes it, and the solvers lose no digits
+
     def _learn(self, training: Training) -> None:
         sample, results, k = training.sample, training.results, len(training.results["classes_"])
         if not 1e-100 < self.C * sample.weights.min() <= self.C * sample.weights.max() < 1e100:
