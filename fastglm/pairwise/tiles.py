@@ -97,15 +97,21 @@ def _dense_tile(
 ) -> None:
     rows, n_rows, step = words_at(job[ROWS]), job[N_ROWS], job[STEP]
     for first in range(0, n_rows, HEIGHT):
-        stop, direct = min(first + HEIGHT, n_rows), not expand
+        stop, n_spoilt, spoilt = min(first + HEIGHT, n_rows), 0, first
         if expand:
             _dense_block(PRODUCT, job, x, panel, out, first)
             for i in range(first, stop):
                 both = load(own, 0) + sizes[rows[i]]
                 distance = both - 2.0 * load(out, i * step)
-                direct |= any_short_of(distance - TRUSTED_SHARE * both, 0.0)
+                if any_short_of(distance - TRUSTED_SHARE * both, 0.0):
+                    n_spoilt, spoilt = n_spoilt + 1, i
                 store(out, i * step, distance)
-        if direct:
+        if n_spoilt == 1:
+            total, start = filled(x, 0.0), rows[spoilt] * job[WIDTH]
+            for t in range(job[WIDTH]):
+                total = total + _term(measure, x[start + t], load(panel, t * lane_count(x)))
+            store(out, spoilt * step, total)
+        elif n_spoilt or not expand:
             _dense_block(measure, job, x, panel, out, first)
         _finish(job, out, first, stop)
 
