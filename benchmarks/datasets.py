@@ -152,3 +152,38 @@ def sparse_rows(n_rows, n_columns, per_row, seed=0):
     X = sp.csr_matrix((values, columns.ravel(), starts), shape=(n_rows, n_columns))
     eta = X @ rng.normal(0, 2 / np.sqrt(per_row), n_columns)
     return X, (eta + rng.logistic(size=n_rows) > 0).astype(np.float64)
+
+
+def white_wine():
+    """Eleven measurements, unscaled, and the tasters' grades from 3 to 9."""
+    table = pd.read_csv(need("winequality-white.csv.gz"), sep=";")
+    return np.ascontiguousarray(table.iloc[:, :-1]), table["quality"].to_numpy()
+
+
+def graded(n_rows, n_columns, seed=0):
+    """Correlated columns, and five ordered classes."""
+    X = correlated(n_rows, n_columns, seed)[0]
+    rng = np.random.default_rng(seed + 1)
+    latent = X @ rng.normal(0, 1 / np.sqrt(n_columns), n_columns) + rng.logistic(size=n_rows)
+    return X, np.searchsorted([-2, -0.5, 0.7, 2.2], latent)
+
+
+def few_effects(n_rows, n_columns, seed=0):
+    """Normal columns, neighbours correlated 0.5, of which 20 matter; labels; and a noisy target."""
+    rng = np.random.default_rng(seed)
+    X = rng.standard_normal((n_rows, n_columns))
+    for j in range(1, n_columns):
+        X[:, j] = 0.5 * X[:, j - 1] + np.sqrt(0.75) * X[:, j]
+    eta = X[:, rng.choice(n_columns, 20, replace=False)] @ rng.normal(0, 0.6, 20)
+    labels = (eta + rng.logistic(size=n_rows) > 0).astype(np.float64)
+    return X, labels, eta + rng.standard_normal(n_rows)
+
+
+def sms_words():
+    """TF-IDF of words and word pairs, and whether each message is spam."""
+    from sklearn.feature_extraction.text import TfidfVectorizer
+
+    texts, is_spam = sms()
+    X = sp.csr_matrix(TfidfVectorizer(ngram_range=(1, 2)).fit_transform(texts))
+    X.sort_indices()
+    return X, is_spam.astype(np.float64)

@@ -22,6 +22,7 @@ _NAMES_BY_MODULE = {
     "families.custom": ["Family"],
     "families.distributions": ["NegativeBinomial", "Tweedie"],
     "linear.classifiers": ["LogisticRegression", "SoftmaxRegression"],
+    "linear.ordinal": ["OrdinalRegression"],
     "linear.regressors": ["GLM", "LinearRegression", "PoissonRegression"],
 }
 _MODULE_OF = {name: module for module, names in _NAMES_BY_MODULE.items() for name in names}

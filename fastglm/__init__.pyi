@@ -15,6 +15,7 @@ from fastglm.families.distributions import NegativeBinomial as NegativeBinomial
 from fastglm.families.distributions import Tweedie as Tweedie
 from fastglm.linear.classifiers import LogisticRegression as LogisticRegression
 from fastglm.linear.classifiers import SoftmaxRegression as SoftmaxRegression
+from fastglm.linear.ordinal import OrdinalRegression as OrdinalRegression
 from fastglm.linear.regressors import GLM as GLM
 from fastglm.linear.regressors import LinearRegression as LinearRegression
 from fastglm.linear.regressors import PoissonRegression as PoissonRegression

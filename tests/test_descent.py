@@ -54,7 +54,9 @@ def twin_path(name, kind, X, y, weights, offset, batch_size, alpha, l1_ratio, ra
         path += descent.run_epoch(coef, *data, batches, rate, lazy)
     path[-1] = [[b.value for b in column] for column in coef]
     path = np.array(path)
-    return path - (k > 1 and not l1_ratio) * path.mean(axis=2, keepdims=True)
+    means = (k > 1) * path.mean(axis=2, keepdims=True)
+    means[:, 1:] *= not l1_ratio
+    return path - means
 
 
 @every_rule
@@ -262,7 +264,7 @@ def test_nan_is_not_taken_for_divergence(solver):
         lambda: SGD(schedule="linear"),
         lambda: Adam(beta2=1),
         lambda: GLM(solver=SGD).fit([[0], [1]], [0, 1]),
-        lambda: GLM(alpha=1, l1_ratio=1).fit([[0], [1]], [0, 1]),
+        lambda: GLM(alpha=1, l1_ratio=1, solver="lbfgs").fit([[0], [1]], [0, 1]),
         lambda: GLM(solver="sgd", l1_ratio=1).fit([[0], [1]], [0, 1]),
         lambda: GLM(solver="sgd", random_state=-1).fit([[0], [1]], [0, 1]),
     ],

@@ -48,8 +48,12 @@ cdef class Matrix:
     cdef int _set_numeric(self, object numeric) except -1
     cdef int _set_factors(self, list factors) except -1
     cdef int _set_sparse(self, tuple sparse) except -1
+    cdef int check_rows(self, Py_ssize_t start, Py_ssize_t stop) except -1
     cdef Matrix _view(self)
     cdef void read_dense(
         self, Py_ssize_t start, Py_ssize_t count, double* out, Py_ssize_t step
+    ) noexcept nogil
+    cdef void read_column(
+        self, Py_ssize_t j, Py_ssize_t start, Py_ssize_t count, double* out
     ) noexcept nogil
     cdef int read_entries(self, Py_ssize_t start, Py_ssize_t count, Entries* out) noexcept nogil

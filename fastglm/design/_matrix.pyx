@@ -9,7 +9,7 @@ from libc.stdint cimport (
 from libc.stdlib cimport calloc, free
 
 from fastglm.core._arrays cimport (
-    FLOAT32, FLOAT64, INT8, INT16, INT32, INT64, UINT8, UINT16, UINT32, Strided, allocate,
+    FLOAT32, FLOAT64, INT8, INT16, INT32, INT64, UINT8, UINT16, UINT32, Kind, Strided, allocate,
     data_of, describe, describe_vector, doubles_or_null, indices_below, number, release, zeros,
 )
 from fastglm.core._vector cimport LANES, at_least, at_most, load, padded, prefetch, store, vec
@@ -119,6 +119,12 @@ cdef void _read(const Strided* x, Request* request) noexcept nogil:
         _read_typed(<const uint32_t*> x.data, x.step, request)
     else:
         _read_typed(<const uint64_t*> x.data, x.step, request)
+
+
+cdef inline Py_ssize_t _item_size(Kind kind) noexcept nogil:
+    if kind == FLOAT64 or kind == FLOAT32:
+        return 8 if kind == FLOAT64 else 4
+    return 1 << (<int> kind - <int> INT8) % 4
 
 
 cdef inline Request _run(Py_ssize_t start, Py_ssize_t count) noexcept nogil:
@@ -348,6 +354,11 @@ cdef class Matrix:
         a.sparse, self.values = True, values
         return 0
 
+    cdef int check_rows(self, Py_ssize_t start, Py_ssize_t stop) except -1:
+        if not 0 <= start <= stop <= self.n_rows:
+            raise IndexError(f"rows {start}..{stop} lie outside the matrix")
+        return 0
+
     cdef Matrix _view(self):
         cdef Matrix view = Matrix.__new__(Matrix)
         view.source, view.values, view.layout = self, self.values, self.layout
@@ -384,6 +395,30 @@ cdef class Matrix:
         cdef Matrix view = self._view()
         view.values = self.values != 0
         describe_vector(view.values, len(view.values), &view.layout.values)
+        return view
+
+    def widened(self, Py_ssize_t count):
+        """A view with this many more columns, all zero, whose coefficients a family may use."""
+        if not 0 <= count <= INT32_MAX:
+            raise ValueError("invalid matrix size")
+        cdef Matrix view = self._view()
+        view.n_columns += count
+        return view
+
+    def strip(self, Py_ssize_t first, Py_ssize_t last):
+        """The ones, and the numeric columns from `first` up to `last`."""
+        if not 1 <= first < last <= self.n_dense:
+            raise IndexError(f"columns {first}..{last} are not numeric ones")
+        cdef Matrix root = self
+        while not root.owns_layout:
+            root = root.source
+        numeric, span = root.source[0], slice(first - 1, last - 1)
+        part = Matrix(root.n_rows, numeric[span] if type(numeric) is list else numeric[:, span])
+        cdef Matrix view = part.shifted(
+            None if self.shift is None else np.concatenate([self.shift[:1], self.shift[first:last]])
+        )
+        view.n_rows, view.rows = self.n_rows, self.rows
+        view.layout.rows, view.layout.shuffled = self.layout.rows, self.layout.shuffled
         return view
 
     def shifted(self, shift):
@@ -435,6 +470,17 @@ cdef class Matrix:
         for j in range(1, self.n_dense):
             request.out, request.shift = out + j * step, shift + j if shift else NULL
             _read(&self.layout.numeric[j - 1], &request)
+
+    cdef void read_column(
+        self, Py_ssize_t j, Py_ssize_t start, Py_ssize_t count, double* out
+    ) noexcept nogil:
+        """Some rows of the numeric column j, counted as a column of the matrix."""
+        cdef Request request = _request(self, start, count)
+        cdef Strided column = self.layout.numeric[0 if self.by_rows else j - 1]
+        if self.by_rows:
+            column.data += (j - 1) * _item_size(column.kind)
+        request.out, request.shift = out, self.layout.shift + j if self.layout.shift else NULL
+        _read(&column, &request)
 
     cdef int read_entries(self, Py_ssize_t start, Py_ssize_t count, Entries* out) noexcept nogil:
         """Fill in the factor or sparse part of some rows. Returns -1 if memory runs out."""

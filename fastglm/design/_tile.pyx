@@ -6,7 +6,7 @@ from cpython.exc cimport PyErr_CheckSignals
 from libc.math cimport isfinite
 
 from fastglm.core._arrays cimport (
-    allocate, data_of, indices_below, release, writable_doubles, zeros,
+    allocate, data_of, doubles, indices_below, release, writable_doubles, zeros,
 )
 from fastglm.core._blocks cimport Panel, add_inner_products, add_outer_products, moved, panel
 from fastglm.core._vector cimport LANES, at_least, at_most, load, padded, store
@@ -45,7 +45,7 @@ cdef class Tile:
         """Allocate once: for the tile, and for the caller's `per_row` and `per_column` arrays."""
         self.matrix, self.k = matrix, k
         self.n_dense, self.width = matrix.n_dense, padded(matrix.n_dense)
-        self.by_rows, self.has_entries = matrix.by_rows, matrix.n_columns > matrix.n_dense
+        self.by_rows, self.has_entries = matrix.by_rows, matrix.entries_per_row > 0
         cdef Py_ssize_t i, rows = min(_rows_per_tile(matrix, k, gram), max(n_rows, 1))
         self.most_rows, self.capacity = rows, padded(rows)
         # The odd cache line keeps columns out of each other's cache sets.
@@ -190,8 +190,7 @@ cdef inline double _dense_value(Tile tile, Py_ssize_t i, Py_ssize_t j) noexcept 
 
 
 cdef Tile _plain_tile(Matrix matrix, Py_ssize_t start, Py_ssize_t stop):
-    if not 0 <= start <= stop <= matrix.n_rows:
-        raise IndexError(f"rows {start}..{stop} lie outside the matrix")
+    matrix.check_rows(start, stop)
     cdef Tile tile = Tile.__new__(Tile)
     tile.prepare(matrix, 1, stop - start, False, 0, 0)
     return tile
@@ -215,6 +214,54 @@ def read_rows(Matrix matrix not None, Py_ssize_t start, Py_ssize_t stop):
                 row += width
             start += tile.count
     return result.reshape(n_rows, width)
+
+
+def add_transposed_product(
+    Matrix matrix not None, values, out, Py_ssize_t start, Py_ssize_t stop
+):
+    """out[j, c] += sum over these rows of x[i, j] values[c, i]."""
+    matrix.check_rows(start, stop)
+    cdef Py_ssize_t i, c, k = len(values), n_rows = matrix.n_rows
+    cdef const double* given = doubles(values, k * n_rows)
+    cdef Tile tile = Tile.__new__(Tile)
+    tile.prepare(matrix, k, stop - start, False, 1, 1)
+    cdef PerColumn sums = tile.per_column(writable_doubles(out, matrix.n_columns * k), False)
+    cdef double* r = tile.per_row()
+    with nogil:
+        while start < stop:
+            tile.read(start, stop)
+            for c in range(k):
+                for i in range(tile.count):
+                    r[c * tile.capacity + i] = given[c * n_rows + start + i]
+                for i in range(tile.count, padded(tile.count)):
+                    r[c * tile.capacity + i] = 0
+            tile.add_transposed(r, sums, False)
+            start += tile.count
+        tile.flush(sums)
+
+
+def add_rows_by_group(Matrix matrix not None, values, groups, out):
+    """out[groups[i], j] += values[i] x[i, j], over all rows."""
+    cdef Py_ssize_t i, j, t, start = 0, n_rows = matrix.n_rows, width = matrix.n_columns
+    cdef Tile tile = _plain_tile(matrix, 0, n_rows)
+    if len(groups) != n_rows:
+        raise ValueError("expected a group for each row")
+    cdef const Py_ssize_t* group = indices_below(groups, len(out))
+    cdef const double* given = doubles(values, n_rows)
+    cdef double* sums = writable_doubles(out, len(out) * width)
+    cdef double* row
+    while start < n_rows:
+        PyErr_CheckSignals()
+        tile.read(start, n_rows)
+        for i in range(tile.count):
+            row = sums + group[start + i] * width
+            for j in range(tile.n_dense):
+                row[j] += given[start + i] * _dense_value(tile, i, j)
+            if tile.has_entries:
+                row += tile.n_dense
+                for t in range(tile.entries.starts[i], tile.entries.stops[i]):
+                    row[tile.entries.columns[t]] += given[start + i] * tile.entries.values[t]
+        start += tile.count
 
 
 def first_non_finite(Matrix matrix not None):

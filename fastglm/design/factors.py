@@ -1,13 +1,14 @@
 """Factors: their levels at fit, and the matching of values to those levels later."""
 
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 
 from fastglm.core.checks import is_missing
-from fastglm.core.errors import InputError, listing, shown
+from fastglm.core.errors import InputError, ParameterError, listing, shown
 from fastglm.core.types import Array, Floats, Indices
 from fastglm.design._matrix import tally_codes
 from fastglm.design.tables import Coded
@@ -15,6 +16,9 @@ from fastglm.design.tables import Coded
 # What `Matrix` takes for a factor: codes, the lowest code, and each code's column.
 Lookup = tuple[Array, int, Indices]
 MAX_LEVELS_SEEN_ONCE = 100
+MISSING_OPTIONS = (
+    " Or set missing='drop' to leave such rows out, or missing='impute' to fill them in."
+)
 
 
 @dataclass
@@ -23,17 +27,48 @@ class Factor:
     levels: list[Any]
     # Each level's share of the training weight.
     shares: Floats
+    # The numbers of the levels that an unpenalised fit leaves out.
+    bases: list[int] = field(default_factory=lambda: [0])
+    # For an interaction, whose levels are tuples: the names of its factors.
+    parts: list[str] | None = None
+
+    def labels(self, name: str) -> list[str]:
+        """A name for each level's coefficient."""
+        if self.parts is None:
+            return [level_label(name, level) for level in self.levels]
+        return [":".join(map(level_label, self.parts, cell)) for cell in self.levels]
+
+    def set_base(self, name: str, level: Any) -> None:
+        if level not in self.levels:
+            raise ParameterError(
+                f"The base level of {name} cannot be {shown(level)}: the rows have "
+                f"{listing(self.levels)}."
+            )
+        self.bases = [self.levels.index(level)]
 
     @cached_property
     def _number_of(self) -> dict[Any, int]:
         return {level: number for number, level in enumerate(self.levels)}
 
     def match(
-        self, coded: Coded, name: str, first: int, unseen: int | None, weights: Floats | None
+        self,
+        coded: Coded,
+        name: str,
+        first: int,
+        unseen: int | None,
+        weights: Floats | None,
+        missing: str | None = None,
+        unseen_missing: int | None = None,
     ) -> Lookup:
-        """Send level j to column `first` + j, and any other value to `unseen` if there is one."""
-        places, values, _ = _present(coded, name, weights)
+        """Send level j to column `first` + j, and any other value to `unseen` if there is one.
+
+        Missing values that are imputed, but have no level, go to `unseen_missing`.
+        """
+        places, values, _ = _present(coded, name, weights, missing)
         numbers = np.array([self._number_of.get(value, -1) for value in values], dtype=np.intp)
+        if unseen_missing is not None:
+            absent = [value is None or (type(value) is tuple and None in value) for value in values]
+            numbers[np.array(absent, dtype=bool) & (numbers < 0)] = unseen_missing - first
         if unseen is None and (numbers < 0).any():
             at = int(np.argmin(numbers))
             raise InputError(
@@ -45,6 +80,27 @@ class Factor:
         return _lookup(coded, places, np.where(numbers < 0, unseen or 0, numbers + first), first)
 
 
+def level_label(name: str, level: Any) -> str:
+    return f"{name}[{'missing' if level is None else level}]"
+
+
+def set_bases(factors: Mapping[Any, Factor], base_levels: Any) -> None:
+    """`base_levels` is "largest", or maps some of the factors' keys to a level."""
+    if isinstance(base_levels, str) and base_levels == "largest":
+        for factor in factors.values():
+            factor.bases = [int(factor.shares.argmax())]
+        return
+    if not isinstance(base_levels, Mapping):
+        raise ParameterError(
+            f"base_levels must be 'largest' or map factors to levels, not {base_levels!r}."
+        )
+    for key, level in base_levels.items():
+        if key not in factors:
+            known = f"the factors are {listing(factors)}" if factors else "X has no factors"
+            raise ParameterError(f"base_levels names {shown(key)}, but {known}.")
+        factors[key].set_base(shown(key), level)
+
+
 def learn_factor(
     coded: Coded,
     position: int,
@@ -53,9 +109,16 @@ def learn_factor(
     weights: Floats | None,
     may_be_id: bool,
     keep_declared: bool,
+    missing: str | None = None,
 ) -> tuple[Factor, Lookup]:
-    """The levels that have weight, in declared or else sorted order."""
-    places, levels, totals = _present(coded, name, weights)
+    """The levels that have weight, in declared or else sorted order; then None, if imputed."""
+    places, levels, totals = _present(coded, name, weights, missing)
+    gaps, gap_total = places[:0], 0.0
+    if missing == "impute" and None in levels:
+        known = np.array([level is not None for level in levels])
+        gaps, gap_total = places[~known], totals[~known].sum()
+        places, totals = places[known], totals[known]
+        levels = [level for level in levels if level is not None]
     if keep_declared and coded.declared:
         totals = np.bincount(places, totals, coded.n_places)[1:].astype(float)
         places = np.arange(1, coded.n_places)
@@ -72,6 +135,9 @@ def learn_factor(
         order = _sorting_order(levels)
         places, levels, totals = places[order], [levels[i] for i in order], totals[order]
     lookup = _lookup(coded, places, first + np.arange(len(levels)), first)
+    if len(gaps):
+        lookup[2][gaps] = first + len(levels)
+        levels, totals = [*levels, None], np.append(totals, gap_total)
     return Factor(position, levels, totals / totals.sum()), lookup
 
 
@@ -88,17 +154,23 @@ def _lookup(coded: Coded, places: Indices, columns: Indices, unused: int) -> Loo
     return coded.codes, coded.lowest, table
 
 
-def _present(coded: Coded, name: str, weights: Floats | None) -> tuple[Indices, list[Any], Floats]:
+def _present(
+    coded: Coded, name: str, weights: Floats | None, missing: str | None
+) -> tuple[Indices, list[Any], Floats]:
     totals = tally_codes(coded.codes, coded.lowest, coded.n_places, weights)
     places = totals.nonzero()[0]
     values = coded.values_at(places)
     if set(map(type, values)) <= {str, int, bool}:
         return places, values, totals[places]
+    if missing == "impute":
+        return places, [None if is_missing(value) else value for value in values], totals[places]
     for place, value in zip(places.tolist(), values, strict=True):
         if is_missing(value):
             raise InputError(
                 f"Column {name} of X has a missing value (NaN) in row "
                 f"{_first_row(coded, place, weights)}. Drop that row or give it a level."
+                + MISSING_OPTIONS
+                * (missing == "error")
             )
     return places, values, totals[places]
 

@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from numbers import Integral
-from typing import Any, NoReturn
+from typing import Any, NamedTuple, NoReturn
 
 import numpy as np
 
@@ -11,8 +11,16 @@ from fastglm.core.errors import InputError, ParameterError, listing, shown
 from fastglm.core.types import ColumnKey, Floats, Indices
 from fastglm.design._matrix import Matrix
 from fastglm.design._tile import first_non_finite
-from fastglm.design.factors import Factor, Lookup, learn_factor
-from fastglm.design.tables import Table
+from fastglm.design.factors import (
+    MISSING_OPTIONS,
+    Factor,
+    Lookup,
+    learn_factor,
+    level_label,
+    set_bases,
+)
+from fastglm.design.missing import Fills
+from fastglm.design.tables import Table, refuse_dates
 
 Positions = Sequence[int]
 
@@ -32,11 +40,20 @@ def find_column(table: Table, key: Any, parameter: str) -> int:
     raise InputError(f"{parameter} names the column {shown(key)}, but those of X are {known}.")
 
 
+class Term(NamedTuple):
+    """Columns that stand or fall together: those of a column of X, or of a formula's term."""
+
+    key: ColumnKey
+    columns: list[int]
+    variables: list[ColumnKey]
+
+
 @dataclass(slots=True)
 class Schema:
     """Positions count the columns of the training X.
 
-    The matrix's columns are the ones, the numeric columns, and then every level of each factor.
+    The matrix's columns are the ones, the numeric columns, any indicators of missing numbers, and
+    then every level of each factor.
     """
 
     n_inputs: int
@@ -47,17 +64,41 @@ class Schema:
     roles: dict[str, int]
     # The relative rounding error of the coarsest numeric column.
     rounding: float = 0.0
+    # The model's `missing` parameter, if it has one.
+    missing: str | None = None
+    fills: Fills | None = None
+    # From a formula: its terms, with positions as their columns, and the positions of the numeric
+    # columns that an unpenalised fit leaves out.
+    terms: list[Term] | None = None
+    held: Positions = ()
 
     def label(self, position: int) -> str:
-        return shown(position if self.keys is None else self.keys[position])
+        return shown(self.key(position))
+
+    def key(self, position: int) -> ColumnKey:
+        return position if self.keys is None else self.keys[position]
+
+    @property
+    def flagged(self) -> Positions:
+        """Which of the numeric columns have an indicator."""
+        return () if self.fills is None else self.fills.flagged
+
+    @property
+    def is_numeric(self) -> bool:
+        """Whether every fit's columns are just the numeric ones, in order."""
+        return not (self.factors or self.held or (self.fills and self.fills.flagged))
+
+    @property
+    def n_dense(self) -> int:
+        return 1 + len(self.numeric) + len(self.flagged)
 
     @property
     def n_columns(self) -> int:
-        return 1 + len(self.numeric) + sum(len(factor.levels) for factor in self.factors)
+        return self.n_dense + sum(len(factor.levels) for factor in self.factors)
 
     def level_columns(self) -> list[range]:
         """The matrix columns of each factor."""
-        spans, first = [], 1 + len(self.numeric)
+        spans, first = [], self.n_dense
         for factor in self.factors:
             spans.append(range(first, first + len(factor.levels)))
             first += len(factor.levels)
@@ -65,30 +106,50 @@ class Schema:
 
     def columns(self, intercept: bool, drop_base: bool) -> Indices:
         """The matrix columns that a fit uses, in the order of the user's columns."""
-        if not self.factors:
+        if self.is_numeric:
             return np.arange(0 if intercept else 1, 1 + len(self.numeric))
-        parts = {position: range(j, j + 1) for j, position in enumerate(self.numeric, start=1)}
-        for number, span in enumerate(self.level_columns()):
-            # Without an intercept the first factor takes its place, as in R.
-            dropped = drop_base and (intercept or number > 0)
-            parts[self.factors[number].position] = span[dropped:]
+        parts = self._columns_by_position()
+        if drop_base:
+            parts.update(dict.fromkeys(self.held, ()))
+            for number, factor in enumerate(self.factors):
+                # Without an intercept the first factor takes its place, as in R.
+                if intercept or number > 0 or self.terms is not None:
+                    parts[factor.position] = np.delete(parts[factor.position], factor.bases)
         spans = [range(intercept), *(parts[position] for position in sorted(parts))]
-        return np.concatenate([np.arange(span.start, span.stop) for span in spans])
+        return np.concatenate([np.asarray(span, dtype=np.intp) for span in spans])
+
+    def _columns_by_position(self) -> dict[int, Any]:
+        parts: dict[int, Any] = {position: [j] for j, position in enumerate(self.numeric, start=1)}
+        for j, number in enumerate(self.flagged, start=1 + len(self.numeric)):
+            parts[self.numeric[number]].append(j)
+        for factor, span in zip(self.factors, self.level_columns(), strict=True):
+            parts[factor.position] = np.arange(span.start, span.stop)
+        return parts
+
+    def term_columns(self) -> list[Term]:
+        """The terms in order, with their matrix columns."""
+        parts = self._columns_by_position()
+        terms = self.terms
+        if terms is None:
+            terms = [Term(self.key(at), [at], [self.key(at)]) for at in sorted(parts)]
+        return [
+            Term(key, [j for at in positions for j in parts[at]], variables)
+            for key, positions, variables in terms
+        ]
 
     def names(self, columns: Indices) -> list[str]:
         """The names of matrix columns other than the ones."""
         if not len(columns):
             return []
-        if self.keys is None and not self.factors and not self.roles:
+        if self.keys is None and self.is_numeric and not self.roles:
             return [f"x{j}" for j in (columns - 1).tolist()]
 
         def name(position: int) -> str:
             return f"x{position}" if self.keys is None else str(self.keys[position])
 
-        levels = [
-            f"{name(factor.position)}[{level}]"
-            for factor in self.factors
-            for level in factor.levels
+        levels = [level_label(name(self.numeric[number]), None) for number in self.flagged]
+        levels += [
+            label for factor in self.factors for label in factor.labels(name(factor.position))
         ]
         count = len(self.numeric)
         return [
@@ -130,18 +191,25 @@ class Schema:
         weights: Floats | None,
         for_fit: bool = False,
     ) -> Matrix:
-        """A new table's matrix. With `average`, each factor gets a last column for new levels."""
+        """A new table's matrix. With `average`, each factor gets a last column for new levels.
+
+        So it does where values are imputed, unless the matrix is for a fit.
+        """
         block = table.block(self.numeric if moved is None else [moved[at] for at in self.numeric])
+        if self.fills is not None:
+            block = self.fills.apply(block)
         if not self.factors:
             return _assemble(table.n_rows, block, [], 0, for_fit)
         lookups, first = [], 0
-        n_levels = self.n_columns - 1 - len(self.numeric)
+        n_levels = self.n_columns - self.n_dense
+        imputes = self.missing == "impute" and not for_fit
         for number, factor in enumerate(self.factors):
             coded = table.coded(factor.position if moved is None else moved[factor.position])
-            unseen = n_levels + number if average else None
-            lookups.append(factor.match(coded, self.label(factor.position), first, unseen, weights))
+            name, spare = self.label(factor.position), n_levels + number
+            unseen, gap = spare if average else None, spare if imputes else None
+            lookups.append(factor.match(coded, name, first, unseen, weights, self.missing, gap))
             first += len(factor.levels)
-        n_indexed = n_levels + average * len(self.factors)
+        n_indexed = n_levels + (average or imputes) * len(self.factors)
         return _assemble(table.n_rows, block, lookups, n_indexed, for_fit)
 
     def mean_effects(self, coef: Floats) -> Floats:
@@ -159,6 +227,8 @@ class Schema:
                 f"{self.label(self.numeric[column - 1])}, row "
                 f"{row if matrix.rows is None else matrix.rows[row]}. "
                 "Drop that row or fill in the value."
+                + MISSING_OPTIONS
+                * bool(self.missing == "error" and np.isnan(value))
             )
 
     def refuse_non_finite(self, matrix: Matrix) -> NoReturn:
@@ -175,19 +245,23 @@ def learn_schema(
     categorical: Any,
     weights: Floats | None,
     streaming: bool = False,
+    missing: str | None = None,
+    base_levels: Any = None,
+    fill: bool = True,
 ) -> tuple[Schema, Matrix]:
     """Decide what each training column is, and build the matrix.
 
-    With `streaming`, factors keep the declared levels that these rows lack.
+    With `streaming`, factors keep the declared levels that these rows lack. Without `fill`, numbers
+    are not imputed, since that was done before a formula's transforms.
     """
     numeric: Positions = range(table.n_columns)
     factors: list[Factor] = []
     lookups: list[Lookup] = []
     keys = None if table.keys is None else list(table.keys)
-    schema = Schema(table.n_columns, keys, numeric, factors, roles)
+    schema = Schema(table.n_columns, keys, numeric, factors, roles, 0.0, missing)
     n_levels = 0
     if keys is not None or roles or categorical is not None:
-        listed = _listed_factors(table, categorical, roles)
+        listed = listed_factors(table, categorical, roles)
         numeric = schema.numeric = []
         for position in sorted(set(range(table.n_columns)) - set(roles.values())):
             kind = "category" if position in listed else table.kind(position)
@@ -196,23 +270,26 @@ def learn_schema(
                 continue
             name = schema.label(position)
             if kind == "date":
-                raise InputError(
-                    f"Column {name} of X holds dates or durations. Convert it to numbers, such "
-                    f"as days since a start, drop it, or pass categorical=[{name}]."
-                )
+                refuse_dates(name)
+            coded, may_be_id = table.coded(position), kind == "text"
             factor, lookup = learn_factor(
-                table.coded(position), position, name, n_levels, weights, kind == "text", streaming
+                coded, position, name, n_levels, weights, may_be_id, streaming, missing
             )
             factors.append(factor)
             lookups.append(lookup)
             n_levels += len(factor.levels)
+    if base_levels is not None:
+        set_bases({schema.key(factor.position): factor for factor in factors}, base_levels)
     block = table.block(numeric)
     coarse = any(part.dtype.char == "f" for part in (block if type(block) is list else [block]))
     schema.rounding = 2.0**-24 if coarse else 2.0**-53
+    if missing == "impute" and fill:
+        schema.fills = Fills.learn(block, weights)
+        block = schema.fills.apply(block)
     return schema, _assemble(table.n_rows, block, lookups, n_levels, for_fit=True)
 
 
-def _listed_factors(table: Table, categorical: Any, roles: dict[str, int]) -> set[int]:
+def listed_factors(table: Table, categorical: Any, roles: dict[str, int]) -> set[int]:
     if categorical is None:
         return set()
     several = isinstance(categorical, Iterable) and not isinstance(categorical, str)

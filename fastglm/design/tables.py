@@ -35,8 +35,12 @@ class Coded:
 
 class Table(Protocol):
     n_rows: int
-    n_columns: int
-    keys: Sequence[ColumnKey] | None
+
+    @property
+    def n_columns(self) -> int: ...
+
+    @property
+    def keys(self) -> Sequence[ColumnKey] | None: ...
 
     def kind(self, column: int) -> ColumnKind: ...
 
@@ -117,6 +121,13 @@ def refuse_shape(shape: tuple[int, ...]) -> NoReturn:
 
 def refuse_nested(name: ColumnKey, dtype: object) -> NoReturn:
     raise InputTypeError(f"Column {name!r} of X holds {dtype}. Give each value a column.")
+
+
+def refuse_dates(name: str) -> NoReturn:
+    raise InputError(
+        f"Column {name} of X holds dates or durations. Convert it to numbers, such "
+        f"as days since a start, drop it, or pass categorical=[{name}]."
+    )
 
 
 def refuse_text(name: ColumnKey) -> NoReturn:

@@ -2,14 +2,16 @@
 
 cimport cython
 cimport numpy as cnp
-from libc.math cimport lgamma, log as scalar_log
+from libc.math cimport INFINITY, lgamma, log as scalar_log
 
 from fastglm.core._arrays cimport doubles, doubles_or_null, writable_doubles
 from fastglm.core._vector cimport (
     LANES, at_least, exp, exp_and_expm1, if_less, if_positive, lane_sum, load, log, log1p,
-    magnitude, padded, splat, store, vec,
+    load_first, magnitude, padded, splat, store, vec,
 )
-from fastglm.families._links cimport CLOGLOG, IDENTITY, LOG, LOGIT, PROBIT, Link, Mean, inverse_link
+from fastglm.families._links cimport (
+    CLOGLOG, IDENTITY, LOG, LOGIT, PROBIT, Link, Mean, Side, choose_side, inverse_link,
+)
 
 import numpy as np
 
@@ -193,16 +195,110 @@ cdef double _softmax(const Rows* rows, const Parameters* parameters) noexcept no
     return lane_sum(total)
 
 
+cdef struct Band:
+    # The probability between two points is near - far: both are values of the distribution
+    # function, or where `flipped` is positive of its complement, so that they never near 1.
+    Side near
+    Side far
+    vec flipped
+    vec odds  # far / (near - far)
+    vec log
+
+
+cdef inline Band _band(Link link, vec lower, vec upper) noexcept nogil:
+    cdef Band band
+    cdef vec infinity = splat(INFINITY), ratio, minus_rest
+    cdef Mean low = inverse_link(link, if_less(-infinity, lower, lower, upper))
+    cdef Mean high = inverse_link(link, if_less(upper, infinity, upper, lower))
+    band.flipped = if_less(upper, infinity, lower, splat(1))
+    band.near = choose_side(band.flipped, low.rest, high.mean)
+    band.far = choose_side(band.flipped, high.rest, low.mean)
+    ratio = exp_and_expm1(
+        if_less(upper - lower, infinity, band.far.log - band.near.log, -infinity), &minus_rest
+    )
+    band.odds = -ratio / minus_rest
+    band.log = band.near.log + if_less(ratio, splat(1e-8), -ratio, log(-minus_rest))
+    return band
+
+
+cdef inline double _ordinal_with(
+    const Rows* rows, const Parameters* parameters, Link link
+) noexcept nogil:
+    # loss = -log(F(upper - eta) - F(lower - eta)), which is NaN if the thresholds cross
+    cdef Py_ssize_t i, c, at, step = rows.step
+    cdef double* sides = rows.coupling
+    cdef vec eta, weight, q, spread, apart, near, far, near_eta, far_eta, total = splat(0)
+    cdef Band b
+    for i in range(rows.count):
+        c = class_of(rows.y[i], parameters.n_classes)
+        sides[LOWER * step + i] = parameters.edges[c]
+        sides[UPPER * step + i] = parameters.edges[c + 1]
+    for i in range(rows.count // LANES):
+        at = i * LANES
+        eta, weight = load(rows.eta + at), load(rows.weights + at)
+        b = _band(
+            link, load(sides + LOWER * step + at) - eta, load(sides + UPPER * step + at) - eta
+        )
+        q, apart = b.odds, b.near.slope - b.far.slope
+        spread = q * (1. + q)
+        near, far = -(1. + q) * b.near.slope, q * b.far.slope
+        near_eta = -(1. + q) * b.near.bend - spread * apart * b.near.slope
+        far_eta = q * b.far.bend + spread * apart * b.far.slope
+        total = total - _put(
+            rows, at, at, b.log, b.near.slope + q * apart, at_least(-near_eta - far_eta, splat(0))
+        )
+        store(sides + UPPER * step + at, weight * if_positive(b.flipped, far, near))
+        store(sides + LOWER * step + at, weight * if_positive(b.flipped, near, far))
+        store(sides + UPPER_ETA * step + at, weight * if_positive(b.flipped, far_eta, near_eta))
+        store(sides + LOWER_ETA * step + at, weight * if_positive(b.flipped, near_eta, far_eta))
+        store(sides + UPPER_LOWER * step + at, -weight * spread * b.near.slope * b.far.slope)
+    return lane_sum(total)
+
+
+cdef double _ordinal(const Rows* rows, const Parameters* parameters) noexcept nogil:
+    if parameters.link == LOGIT:
+        return _ordinal_with(rows, parameters, LOGIT)
+    return _ordinal_with(rows, parameters, parameters.link)
+
+
+def ordered_probabilities(
+    str link, thresholds, eta, out, bint in_logs, Py_ssize_t start, Py_ssize_t stop
+):
+    """Fill rows start..stop of `out` with the probability of each ordered class."""
+    cdef Link code = <Link> <int> LINKS.index(link)
+    cdef Py_ssize_t i, c, lanes, n_rows = len(eta), last = len(thresholds)
+    if not 0 <= start <= stop <= n_rows:
+        raise IndexError(f"rows {start}..{stop} lie outside eta")
+    cdef const double* edges = doubles(thresholds, last)
+    cdef const double* given = doubles(eta, n_rows)
+    cdef double* target = writable_doubles(out, n_rows * (last + 1))
+    cdef double results[LANES]
+    cdef vec x, lower, upper
+    with nogil:
+        while start < stop:
+            lanes = min(LANES, stop - start)
+            x, lower = load_first(given + start, lanes), splat(-INFINITY)
+            for c in range(last + 1):
+                upper = edges[c] - x if c < last else splat(INFINITY)
+                lower = _band(code, lower, upper).log
+                store(results, lower if in_logs else exp(lower))
+                for i in range(lanes):
+                    target[(start + i) * (last + 1) + c] = results[i]
+                lower = upper
+            start += lanes
+
+
 @cython.final
 cdef class Likelihood:
     """A distribution and a link, ready for the compiled passes.
 
     Curvature is the observed one where that cannot be negative, else Fisher's expected one.
+    `shape` is the Tweedie power, the dispersion, or the number of ordered classes.
     """
 
     def __cinit__(
         self, str distribution, str link="identity", double shape=0, Py_ssize_t predictors=1,
-        bint labels=False, function=None,
+        bint labels=False, function=None, bint expected=False,
     ):
         cdef Link code = <Link> <int> LINKS.index(link)
         cdef bint observed = False, canonical = False
@@ -217,6 +313,12 @@ cdef class Likelihood:
             canonical = shape == 2 and link == "inverse"
         elif distribution == "negative_binomial":
             self.loss, observed = _negative_binomial, code == LOG
+        elif distribution == "ordinal":
+            if not (2 <= shape < 2**31 and code in (LOGIT, PROBIT, CLOGLOG)):
+                raise ValueError("ordered classes number two or more, and need a probability link")
+            self.loss, observed, self.ordered = _ordinal, True, True
+            self.parameters.n_classes = <Py_ssize_t> shape
+            self.n_cuts = self.parameters.n_classes - 2
         elif distribution == "custom":
             self.loss, observed = <Loss> <size_t> function.address, True
         else:
@@ -224,37 +326,42 @@ cdef class Likelihood:
         if predictors < 1 or (predictors > 1 and distribution not in ("gaussian", "softmax")):
             raise ValueError(f"{distribution} cannot have {predictors} predictors")
         self.parameters.link, self.parameters.shape = code, shape
-        self.parameters.observed, self.parameters.labels = observed, labels and self.coupled
+        self.parameters.observed = observed and not expected
+        self.parameters.labels = labels and self.coupled
         self.predictors, self.y_width = predictors, 1 if self.parameters.labels else predictors
         self.exact_curvature = observed or canonical
-        self.arguments = (distribution, link, shape, predictors, labels, function)
+        self.arguments = (distribution, link, shape, predictors, labels, function, expected)
 
     def __reduce__(self):
         return Likelihood, self.arguments
 
     def for_prediction(self):
         """Means need only the link, so a fitted model does not hold a user's compiled code."""
+        if self.ordered:
+            return Likelihood("gaussian")
         return Likelihood("gaussian", self.arguments[1]) if self.arguments[0] == "custom" else self
 
-    def derivatives(self, eta, y, weights):
+    def expected(self):
+        """With Fisher's information as the curvature, for the families that R's `glm` has."""
+        return Likelihood(*self.arguments[:6], True)
+
+    def derivatives(self, eta, y, weights, cuts=None):
         """The summed loss, and the gradient and curvature of each row, for (rows, k) arrays."""
-        cdef Py_ssize_t n = len(weights), k = self.predictors
-        if n == 0 or eta.size != n * k or y.size != n * self.y_width:
+        terms = RowTerms(self, y, weights)
+        if eta.size != terms.eta.size:
             raise ValueError("eta, y and weights must describe the same rows")
-        # The family reads (k, rows), padded with copies of the last row that have no weight.
-        cdef Rows rows
-        rows.count, rows.step, rows.predictors = padded(n), padded(n), k
-        arrays = np.zeros((6, k, rows.step))
-        for into, values in zip(arrays, (eta, y)):
-            values = values.reshape(n, -1).T
-            into[:len(values), :n], into[:len(values), n:] = values, values[:, n - 1:]
-        arrays[2, 0, :n] = weights
-        cdef Py_ssize_t size = k * rows.step
-        rows.eta = writable_doubles(arrays, 6 * size)
-        rows.y, rows.weights = rows.eta + size, rows.eta + 2 * size
-        rows.gradient, rows.curvature = rows.eta + 3 * size, rows.eta + 4 * size
-        rows.coupling = rows.eta + 5 * size
-        return self.loss(&rows, &self.parameters), arrays[3, :, :n].T, arrays[4, :, :n].T
+        terms.eta[:] = eta.reshape(len(weights), -1).T
+        return terms.evaluate(cuts), terms.gradient.T, terms.curvature.T
+
+    cdef Parameters with_cuts(self, const double* cuts, double* edges) noexcept nogil:
+        """The parameters at these free thresholds. `edges` needs room for `n_cuts` + 3."""
+        cdef Parameters parameters = self.parameters
+        cdef Py_ssize_t c
+        edges[0], edges[1], edges[self.n_cuts + 2] = -INFINITY, 0, INFINITY
+        for c in range(self.n_cuts):
+            edges[c + 2] = cuts[c]
+        parameters.edges = edges
+        return parameters
 
     cdef void to_means(self, const Rows* rows, double* complement) noexcept nogil:
         """Replace eta by the mean, and give 1 - mean of a lone predictor if asked."""
@@ -273,6 +380,77 @@ cdef class Likelihood:
                 store(rows.eta + at, m.mean.value)
                 if complement:
                     store(complement + at, m.rest.value)
+
+
+@cython.final
+@cython.auto_pickle(False)
+cdef class RowTerms:
+    """A family's results for each of some rows, as (k, rows) arrays. Fill in `eta`, then evaluate.
+
+    `planes` is `eta` with its padding.
+    """
+
+    cdef readonly object eta, planes, gradient, curvature, coupling
+    cdef Likelihood likelihood
+    cdef Py_ssize_t n_rows
+    cdef Rows rows
+    cdef double* edges
+
+    def __cinit__(self, Likelihood likelihood not None, y, weights):
+        cdef Py_ssize_t n = len(weights), k = likelihood.predictors, step = padded(n)
+        if n == 0 or y.size != n * likelihood.y_width:
+            raise ValueError("eta, y and weights must describe the same rows")
+        # The rows that pad the last vector repeat the last real one, and have no weight.
+        arrays = np.zeros((5 * k + max(k, N_SIDES) + (likelihood.n_cuts + 3) // step + 1, step))
+        y = y.reshape(n, -1).T
+        arrays[k:k + len(y), :n], arrays[k:k + len(y), n:] = y, y[:, n - 1:]
+        arrays[2 * k, :n] = weights
+        cdef double* first = writable_doubles(arrays, arrays.size)
+        cdef Py_ssize_t size = k * step
+        self.rows = Rows(
+            step, k, step, first, first + size, first + 2 * size, first + 3 * size,
+            first + 4 * size, first + 5 * size,
+        )
+        self.edges = self.rows.coupling + max(k, N_SIDES) * step
+        self.likelihood, self.n_rows, self.planes = likelihood, n, arrays[:k]
+        self.eta, self.gradient = arrays[:k, :n], arrays[3 * k:4 * k, :n]
+        self.curvature = arrays[4 * k:5 * k, :n]
+        self.coupling = arrays[5 * k:5 * k + (N_SIDES if likelihood.ordered else k), :n]
+
+    cdef Parameters _prepare(self, cuts) except *:
+        cdef Py_ssize_t i, c, step = self.rows.step, n_cuts = self.likelihood.n_cuts
+        for c in range(self.rows.predictors):
+            for i in range(self.n_rows, step):
+                self.rows.eta[c * step + i] = self.rows.eta[c * step + self.n_rows - 1]
+        return self.likelihood.with_cuts(doubles(cuts, n_cuts) if n_cuts else NULL, self.edges)
+
+    def evaluate(self, cuts=None):
+        """Fill in the derivatives, and return the weighted sum of the losses."""
+        cdef Parameters parameters = self._prepare(cuts)
+        cdef double loss
+        with nogil:
+            loss = self.likelihood.loss(&self.rows, &parameters)
+        return loss
+
+    def losses(self, cuts=None):
+        """Each row's weighted loss."""
+        # A family returns only a sum, so each row is put to it alone, filling a vector.
+        cdef Parameters parameters = self._prepare(cuts)
+        cdef Py_ssize_t i, c, step = self.rows.step
+        cdef RowTerms lone = RowTerms(
+            self.likelihood, np.zeros(self.likelihood.y_width), np.ones(1)
+        )
+        cdef Rows* row = &lone.rows
+        result = np.empty(self.n_rows)
+        cdef double* out = writable_doubles(result, self.n_rows)
+        row.count = LANES
+        with nogil:
+            for i in range(self.n_rows):
+                for c in range(row.predictors):
+                    store(row.eta + c * row.step, splat(self.rows.eta[c * step + i]))
+                    store(row.y + c * row.step, splat(self.rows.y[c * step + i]))
+                out[i] = self.rows.weights[i] * self.likelihood.loss(row, &parameters)
+        return result
 
 
 cdef inline double _saturated_poisson(double y) noexcept nogil:

@@ -25,7 +25,7 @@ cdef struct Mean:
     vec slope  # d mean / d eta
 
 
-cdef inline Side _choose(vec eta, Side positive, Side negative) noexcept nogil:
+cdef inline Side choose_side(vec eta, Side positive, Side negative) noexcept nogil:
     cdef Side side
     side.value = if_positive(eta, positive.value, negative.value)
     side.log = if_positive(eta, positive.log, negative.log)
@@ -37,8 +37,8 @@ cdef inline Side _choose(vec eta, Side positive, Side negative) noexcept nogil:
 cdef inline Mean _symmetric(vec eta, Side large, Side small) noexcept nogil:
     """From F(|eta|) and F(-|eta|), for a distribution function with F(-x) = 1 - F(x)."""
     cdef Mean m
-    m.mean = _choose(eta, large, small)
-    m.rest = _choose(eta, small, large)
+    m.mean = choose_side(eta, large, small)
+    m.rest = choose_side(eta, small, large)
     m.rest.slope = -m.rest.slope
     m.slope = large.value * large.slope
     return m

@@ -26,6 +26,8 @@ class Distribution:
     half_deviance: ClassVar[bool] = True
     # The greatest y that the family allows.
     high: ClassVar[float] = math.inf
+    # Whether the intercept is part of the family, as the first threshold is.
+    needs_intercept: ClassVar[bool] = False
 
     @property
     def name(self) -> str:
@@ -129,6 +131,17 @@ class Multinomial(Distribution):
 
     def likelihood(self, link: str, y_width: int = 1) -> Likelihood:
         return Likelihood("softmax", predictors=self.n_classes, labels=y_width == 1)
+
+
+@dataclass(frozen=True)
+class Cumulative(Distribution):
+    """`n_classes` ordered classes, as bands of a latent number. y holds class numbers."""
+
+    n_classes: int
+    needs_intercept: ClassVar[bool] = True
+
+    def likelihood(self, link: str, y_width: int = 1) -> Likelihood:
+        return Likelihood("ordinal", link, self.n_classes)
 
 
 @dataclass(frozen=True)

@@ -5,7 +5,7 @@ The Numba loop in `steps.py` calls `forward` and `backward` by address.
 
 cimport cython
 cimport numpy as cnp
-from libc.math cimport fabs
+from libc.math cimport exp, fabs
 
 from fastglm.core._arrays cimport (
     allocate, doubles, doubles_or_null, indices_below, release, writable_doubles,
@@ -14,7 +14,9 @@ from fastglm.core._blocks cimport add_inner_products, add_outer_products, dot, p
 from fastglm.core._vector cimport LANES, load, load_first, padded, prefetch, splat, store
 from fastglm.design._matrix cimport Matrix
 from fastglm.design._tile cimport Tile
-from fastglm.families._likelihoods cimport Likelihood, Loss, Parameters, Rows
+from fastglm.families._likelihoods cimport (
+    N_SIDES, UPPER, Likelihood, Loss, Parameters, Rows, class_of,
+)
 
 cnp.import_array()
 
@@ -42,7 +44,37 @@ cdef struct Context:
     bint unitless
     Rows rows
     Loss loss
-    const Parameters* parameters
+    Parameters parameters
+    # Ordered classes: the last `n_cuts` dense places hold the logs of the gaps between thresholds.
+    Py_ssize_t n_cuts
+    Py_ssize_t first_cut
+    double* edges
+
+
+cdef inline void _set_edges(Context* z) noexcept nogil:
+    cdef Py_ssize_t c
+    for c in range(z.n_cuts):
+        z.edges[c + 2] = z.edges[c + 1] + exp(z.coef[z.first_cut + c])
+
+
+cdef inline void _pass_on_cuts(Context* z, Py_ssize_t start, Py_ssize_t count) noexcept nogil:
+    """Steps take the gradient as x times d loss / d eta, so write the x that makes it so."""
+    cdef Rows* rows = &z.rows
+    cdef Py_ssize_t i, c, own
+    cdef double* x
+    for i in range(count):
+        x = z.x + (start + i) * z.width + z.first_cut
+        own = class_of(rows.y[i], z.n_cuts + 2) - 1
+        if fabs(rows.gradient[i]) < 1e-150:
+            rows.gradient[i] = 1e-150
+        # Widening a lower gap lifts both of the row's thresholds, as lowering eta would.
+        for c in range(own):
+            x[c] = z.edges[c + 1] - z.edges[c + 2]
+        if 0 <= own < z.n_cuts:
+            x[own] = (
+                (z.edges[own + 2] - z.edges[own + 1]) * rows.coupling[UPPER * TILE_ROWS + i]
+                / rows.gradient[i]
+            )
 
 
 cdef double forward(Context* z, Py_ssize_t start, Py_ssize_t count) noexcept nogil:
@@ -79,7 +111,10 @@ cdef double forward(Context* z, Py_ssize_t start, Py_ssize_t count) noexcept nog
                     rows.eta[at] = rows.eta[at - 1]
             for c in range(z.y_width):
                 rows.y[c * TILE_ROWS + i] = z.y[row * z.y_width + c]
-    cdef double excess, loss = z.loss(rows, z.parameters)
+    _set_edges(z)
+    cdef double excess, loss = z.loss(rows, &z.parameters)
+    if z.n_cuts:
+        _pass_on_cuts(z, start, count)
     if z.damping:
         # No row may move its own eta past its optimum, or on a log-like scale by more than 1.
         for i in range(count):
@@ -147,12 +182,16 @@ cdef class Chunk:
         z.k, z.y_width, z.width = likelihood.predictors, likelihood.y_width, padded(self.n_slots)
         z.coef = writable_doubles(coef, z.k * z.width)
         z.gradient = writable_doubles(gradient, z.k * z.width)
-        z.loss, z.parameters, z.unitless = likelihood.loss, &likelihood.parameters, unitless
+        z.loss, z.unitless = likelihood.loss, unitless
+        z.n_cuts, z.first_cut = likelihood.n_cuts, self.n_slots - likelihood.n_cuts
+        if z.first_cut < 1:
+            raise ValueError("a chunk needs a place for each threshold")
         self.owners = (likelihood, slots, scales, centres, coef, gradient)
 
         cdef Py_ssize_t tile = z.k * TILE_ROWS
         self.memory = allocate(
-            6 * tile + capacity * (z.width + z.y_width + z.k + 3) + 2 * self.most_entries + 1
+            (5 + N_SIDES) * tile + capacity * (z.width + z.y_width + z.k + 3)
+            + 2 * self.most_entries + z.n_cuts + 4
         )
         if self.memory == NULL:
             raise MemoryError()
@@ -160,12 +199,14 @@ cdef class Chunk:
             0, z.k, TILE_ROWS, self.memory, self.memory + tile, self.memory + 2 * tile,
             self.memory + 3 * tile, self.memory + 4 * tile, self.memory + 5 * tile,
         )
-        z.x = self.memory + 6 * tile
+        z.x = self.memory + (5 + N_SIDES) * tile
         z.y = z.x + capacity * z.width
         z.offset = z.y + capacity * z.y_width
         z.weights = z.offset + capacity * z.k
         z.lengths = z.weights + capacity
-        self.values = z.lengths + capacity
+        z.edges = z.lengths + capacity
+        z.parameters = likelihood.with_cuts(z.coef + z.first_cut, z.edges)
+        self.values = z.edges + z.n_cuts + 3
         self.columns = <Py_ssize_t*> (self.values + self.most_entries)
         self.starts = self.columns + self.most_entries
 

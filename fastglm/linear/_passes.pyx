@@ -5,14 +5,17 @@ cimport numpy as cnp
 from libc.math cimport INFINITY
 from libc.string cimport memset
 
-from fastglm.core._arrays cimport aligned_zeros, doubles, doubles_or_null, writable_doubles
+from fastglm.core._arrays cimport (
+    aligned_zeros, data_of, doubles, doubles_or_null, writable_doubles,
+)
 from fastglm.core._blocks cimport panel
 from fastglm.core._vector cimport (
     LANES, at_least, at_most, if_less, lane_sum, load, load_first, padded, splat, store, vec,
 )
 from fastglm.design._matrix cimport Matrix
 from fastglm.design._tile cimport PerColumn, Tile
-from fastglm.families._likelihoods cimport Likelihood, Rows
+from fastglm.families._likelihoods cimport N_SIDES, Likelihood, Parameters, Rows
+from fastglm.linear._cuts cimport CutSums, add_cross, add_sides, cut_sums, cut_sums_size, fold
 
 cnp.import_array()
 
@@ -115,12 +118,6 @@ cdef int _add_into(total, part) except -1:
     return 0
 
 
-cdef inline int _check_rows(Matrix matrix, Py_ssize_t start, Py_ssize_t stop) except -1:
-    if not 0 <= start <= stop <= matrix.n_rows:
-        raise IndexError(f"rows {start}..{stop} lie outside the matrix")
-    return 0
-
-
 @cython.final
 @cython.auto_pickle(False)
 cdef class Sums:
@@ -152,7 +149,7 @@ cdef class Sums:
         offset, coef, Py_ssize_t start, Py_ssize_t stop,
     ):
         """Add rows start..stop, each with `scale` times its weight. A `y` of None is zeros."""
-        _check_rows(matrix, start, stop)
+        matrix.check_rows(start, stop)
         cdef Py_ssize_t n = matrix.n_rows, n_columns = matrix.n_columns
         cdef Py_ssize_t i, k = likelihood.predictors, y_width = likelihood.y_width
         cdef Py_ssize_t size = n_columns * k
@@ -168,7 +165,11 @@ cdef class Sums:
             second = writable_doubles(self.curvature, 2 * size)
 
         cdef Tile tile = Tile.__new__(Tile)
-        tile.prepare(matrix, k, stop - start, self.mode == FULL, 6, 2 + 2 * (self.mode == DIAGONAL))
+        cdef bint ordered = likelihood.ordered
+        tile.prepare(
+            matrix, k, stop - start, self.mode == FULL, 5 + (N_SIDES if ordered else 1),
+            2 + 2 * (self.mode == DIAGONAL),
+        )
         cdef PerColumn b = tile.per_column(doubles(coef, size), True)
         cdef PerColumn gradient = tile.per_column(writable_doubles(self.gradient, size), False)
         cdef PerColumn linear, squares
@@ -178,6 +179,19 @@ cdef class Sums:
         rows.eta, rows.y, rows.weights = tile.per_row(), tile.per_row(), tile.per_row()
         rows.gradient, rows.curvature = tile.per_row(), tile.per_row()
         rows.coupling = tile.per_row()
+        cdef Parameters parameters = likelihood.parameters
+        cdef CutSums cuts
+        cdef cnp.npy_intp room
+        if ordered:
+            if n_columns - likelihood.n_cuts < matrix.n_dense:
+                raise ValueError("the matrix has no columns for the thresholds")
+            for _ in range(N_SIDES - 1):
+                tile.per_row()
+            i = n_columns if self.mode == FULL else 0
+            room = cut_sums_size(parameters.n_classes, i)
+            tables = aligned_zeros(1, &room)
+            cuts = cut_sums(parameters.n_classes, i, data_of(tables))
+            parameters = likelihood.with_cuts(b.whole + n_columns - likelihood.n_cuts, cuts.edges)
 
         # loss += sum of w l(y, eta),  gradient += X' (w l'),  curvature += X' diag(w l'') X
         with nogil:
@@ -190,7 +204,7 @@ cdef class Sums:
                     rows.weights[i] = scale * row_weights[start + i] if row_weights else scale
                 for i in range(tile.count, rows.count):
                     rows.weights[i] = 0
-                self.loss += likelihood.loss(&rows, &likelihood.parameters)
+                self.loss += likelihood.loss(&rows, &parameters)
                 self.least_curvature = _least(tile, rows.curvature, self.least_curvature)
                 tile.add_transposed(rows.gradient, gradient, False)
                 if self.mode == FULL:
@@ -198,8 +212,19 @@ cdef class Sums:
                 elif self.mode == DIAGONAL:
                     tile.add_transposed(rows.curvature, linear, False)
                     tile.add_transposed(rows.curvature, squares, True)
+                if ordered:
+                    if self.mode == NO_CURVATURE:
+                        add_sides(cuts, &rows, tile.count, 2)
+                    else:
+                        add_sides(cuts, &rows, tile.count, N_SIDES)
+                    if self.mode == FULL:
+                        add_cross(cuts, &rows, tile)
                 start += tile.count
             tile.flush(gradient)
+            if ordered:
+                self.least_curvature = min(
+                    self.least_curvature, fold(cuts, n_columns, gradient.whole, second)
+                )
             if self.mode == DIAGONAL:
                 tile.flush(linear)
                 tile.flush(squares)
@@ -275,7 +300,7 @@ cpdef bint predict_rows(
     """Write rows start..stop of `out`. Returns whether every linear predictor was finite."""
     if matrix is None:
         raise TypeError("expected a matrix")
-    _check_rows(matrix, start, stop)
+    matrix.check_rows(start, stop)
     cdef Py_ssize_t i, c, width = output_width(likelihood, output), k = likelihood.predictors
     cdef bint both_sides = width > k
     cdef const double* offsets = doubles_or_null(offset, matrix.n_rows * k)

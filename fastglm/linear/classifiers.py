@@ -1,5 +1,6 @@
 """Logistic and softmax regression."""
 
+from collections.abc import Callable
 from dataclasses import KW_ONLY, dataclass
 from typing import Any, ClassVar, Literal, Self
 
@@ -9,6 +10,7 @@ from fastglm.core.checks import (
     as_floats,
     as_target,
     as_weights,
+    check_flag,
     finite_range,
     is_number,
     present_rows,
@@ -17,11 +19,18 @@ from fastglm.core.checks import (
 from fastglm.core.errors import InputError, ParameterError, listing, shown
 from fastglm.core.labels import ClassWeight, encode_labels, weight_of_classes
 from fastglm.core.types import Array, Floats, Indices
+from fastglm.design.missing import missing_rows
 from fastglm.families.distributions import BINOMIAL, Multinomial
 from fastglm.linear._passes import PREDICTOR, PROBABILITIES, TOP_CLASS
 from fastglm.linear.fitting import Fit
-from fastglm.linear.model import Batch, LinearModel, Response
+from fastglm.linear.model import LinearModel
 from fastglm.linear.predictor import Predictor
+from fastglm.linear.problem import Problem
+from fastglm.linear.reading import Batch, Posed, Response
+from fastglm.linear.strategy import Settings
+from fastglm.optim.rules import Rule
+
+Encoder = Callable[[Array, Indices | None, Array | None], tuple[Array, Floats]]
 
 
 @dataclass(eq=False, repr=False)
@@ -32,14 +41,19 @@ class Classifier(LinearModel):
     class_weight: ClassWeight = None
 
     def _read_labels(
-        self, y: Array, weights: Floats | None, batch: Batch | None, weigh_classes: bool = True
+        self,
+        y: Array,
+        weights: Floats | None,
+        batch: Batch | None,
+        encode: Encoder = encode_labels,
+        weigh_classes: bool = True,
     ) -> Response:
         """The softmax response to a vector of labels."""
         if batch and batch.classes is None:
             raise InputError("The first call of partial_fit needs classes=, with every label.")
         rows = present_rows(weights)
         known = batch.classes if batch else None
-        classes, codes = encode_labels(y if rows is None else y[rows], rows, known)
+        classes, codes = encode(y if rows is None else y[rows], rows, known)
         _require_two(classes)
         if weigh_classes and self.class_weight is not None:
             places = codes.astype(np.intp)
@@ -50,18 +64,29 @@ class Classifier(LinearModel):
             weights[present] *= factors[places]
             if not factors.all():
                 _require_two(classes[factors > 0])
-                return self._read_labels(y, as_weights(weights, len(y)), batch, weigh_classes=False)
+                return self._read_labels(y, as_weights(weights, len(y)), batch, encode, False)
         distribution = Multinomial(len(classes))
         return Response(codes, rows, weights, distribution, "logit", {"classes_": classes})
 
     def _describe(self, fit: Fit, predictor: Predictor, results: dict[str, Any]) -> None:
-        problem, cross_entropy = fit.problem, fit.deviance
-        entropy = 0.0
-        if problem.y.ndim > 1:
-            logs = np.log(np.where(problem.y > 0, problem.y, 1))
-            entropy = -problem.data.total_weight * problem.data.average(problem.y * logs).sum()
-        results["deviance_"] = max(cross_entropy - 2 * float(entropy), 0.0)
+        cross_entropy = fit.deviance
+        results["deviance_"] = self._deviance(fit.problem, cross_entropy)
         results["log_likelihood_"] = -cross_entropy / 2
+
+    def _deviance(self, problem: Problem, twice_loss: Any) -> Any:
+        if problem.y.ndim == 1:
+            return twice_loss
+        logs = np.log(np.where(problem.y > 0, problem.y, 1))
+        entropy = -problem.data.total_weight * problem.data.average(problem.y * logs).sum()
+        return np.maximum(twice_loss - 2 * entropy, 0.0)
+
+    @property
+    def _has_top_class(self) -> bool:
+        """Whether the prediction is the class of the greatest linear predictor."""
+        return self._cutoffs() is None
+
+    def _labels_in(self, y: Array, rows: Indices | None) -> tuple[Array, Floats]:
+        return encode_labels(y, rows)
 
     def _cutoffs(self) -> Floats | None:
         """What each linear predictor must exceed, if the most probable class is not the answer."""
@@ -74,7 +99,12 @@ class Classifier(LinearModel):
         return eta > 0 if eta.ndim == 1 else eta.argmax(axis=1)
 
     def partial_fit(
-        self, X: Any, y: Any, classes: Any = None, sample_weight: Any = None, offset: Any = None
+        self,
+        X: Any,
+        y: Any = None,
+        classes: Any = None,
+        sample_weight: Any = None,
+        offset: Any = None,
     ) -> Self:
         """One epoch of gradient descent on this batch. The first call needs all the `classes`."""
         if isinstance(self.class_weight, str):
@@ -101,23 +131,26 @@ class Classifier(LinearModel):
         return log_expit(np.outer(eta, [-1, 1])) if eta.ndim == 1 else log_softmax(eta, axis=1)
 
     def predict(self, X: Any, offset: Any = None) -> Array:
-        """The class of each row."""
-        self._fitted()
-        if self._cutoffs() is None:
-            places = self._predict(X, offset, TOP_CLASS)
+        """The class of each row, or NaN for one that `missing="drop"` leaves out."""
+        drops, classes = self._fitted().schema.missing == "drop", self.__dict__["classes_"]
+        if self._has_top_class:
+            places = scores = self._predict(X, offset, TOP_CLASS)
         else:
-            places = self._choose(self._predict(X, offset, PREDICTOR))
-        return self.__dict__["classes_"][places.astype(np.intp)]
+            places = self._choose(scores := self._predict(X, offset, PREDICTOR))
+        if not drops or not (gaps := missing_rows(scores)).any():
+            return classes[places.astype(np.intp)]
+        classes = classes.astype(np.float64 if classes.dtype.kind in "iuf" else object)
+        return np.where(gaps, np.nan, classes[np.where(gaps, 0, places).astype(np.intp)])
 
-    def score(self, X: Any, y: Any, sample_weight: Any = None, offset: Any = None) -> float:
+    def score(self, X: Any, y: Any = None, sample_weight: Any = None, offset: Any = None) -> float:
         """The weighted share of rows whose class is predicted."""
-        eta, _, weights, rows, n_rows = self._rows_to_score(X, sample_weight, offset)
+        eta, _, weights, rows, n_rows, y = self._rows_to_score(X, y, sample_weight, offset)
         y = as_target(y, n_rows, matrix_allowed=eta.ndim > 1)
         y, places = y if rows is None else y[rows], self._choose(eta)
         if y.shape == eta.shape and y.ndim > 1:
             counts = _as_counts(y, rows) * (1.0 if weights is None else weights[:, None])
             return float(counts[np.arange(len(y)), places].sum() / counts.sum())
-        labels, codes = encode_labels(as_target(y, len(y), matrix_allowed=False), rows)
+        labels, codes = self._labels_in(as_target(y, len(y), matrix_allowed=False), rows)
         classes = self.__dict__["classes_"].tolist()
         if isinstance(labels[0], str) != isinstance(classes[0], str):
             raise InputError(f"y has {listing(labels)}, but the classes are {listing(classes)}.")
@@ -149,11 +182,37 @@ class LogisticRegression(Classifier):
         Predict the second class where its probability exceeds this. "prior" is that class's
         weighted share of the training rows; with more classes it picks the greatest ratio of
         probability to share.
+    firth : bool
+        Maximise the likelihood times Jeffreys' prior, which lessens the bias of small samples and
+        keeps coefficients finite under separation. It needs two classes and no other penalty.
     class_weight : None, "balanced" or a mapping from class to weight
     """
 
     _: KW_ONLY
     threshold: float | Literal["prior"] = 0.5
+    firth: bool = False
+
+    def _check_parameters(self, streaming: bool, on_path: bool = False) -> Rule | None:
+        rule = super()._check_parameters(streaming, on_path)
+        if self.firth is not False:
+            check_flag("firth", self.firth)
+            alone = self.alpha in ("auto", 0) and self.bounds is None and not on_path
+            if self.firth and not (alone and rule is None and self.solver in ("auto", "newton")):
+                raise ParameterError(
+                    "firth=True is a penalty of its own, fitted by Newton's method. It takes no "
+                    "alpha, bounds, path, partial_fit or other solver."
+                )
+        return rule
+
+    def _solve(self, X: Any, posed: Posed, settings: Settings) -> Fit:
+        if not self.firth:
+            return super()._solve(X, posed, settings)
+        if posed.problem.likelihood.coupled:
+            classes = posed.results["classes_"]
+            raise ParameterError(f"firth=True needs two classes, but y has {listing(classes)}.")
+        from fastglm.linear.firth import fit_firth
+
+        return fit_firth(posed.problem, settings)
 
     def _read_response(
         self, y: Any, n_rows: int, weights: Floats | None, batch: Batch | None
@@ -226,6 +285,8 @@ class SoftmaxRegression(Classifier):
             raise ParameterError(
                 f"reference is {self.reference!r}, but the classes are {listing(classes)}."
             )
+        if self.reference is not None and self.bounds is not None:
+            raise ParameterError("bounds hold for the fit's own rows, so they take no reference.")
         return response
 
     def _read_counts(
@@ -249,8 +310,7 @@ class SoftmaxRegression(Classifier):
         distribution = Multinomial(len(classes))
         return Response(shares, rows, weights, distribution, "logit", {"classes_": classes})
 
-    def _describe(self, fit: Fit, predictor: Predictor, results: dict[str, Any]) -> None:
-        super()._describe(fit, predictor, results)
+    def _express(self, coef: Floats, results: dict[str, Any]) -> None:
         if self.reference is not None:
             place = results["classes_"].tolist().index(self.reference)
-            predictor.coef -= predictor.coef[:, [place]]
+            coef -= coef[..., [place]]

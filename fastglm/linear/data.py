@@ -4,19 +4,22 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from fastglm.backends.threads import share_out
+from fastglm.backends.threads import parallel_map, share_out
 from fastglm.core._scan import summarize
 from fastglm.core.resources import require_memory
 from fastglm.core.types import Floats, Indices
 from fastglm.design._matrix import Matrix
-from fastglm.families._likelihoods import Likelihood
-from fastglm.linear._passes import DIAGONAL, FULL, Sums, output_width, predict_rows
+from fastglm.design._tile import add_transposed_product
+from fastglm.families._likelihoods import Likelihood, RowTerms
+from fastglm.linear._passes import DIAGONAL, FULL, PREDICTOR, Sums, output_width, predict_rows
 from fastglm.optim.objective import NotFinite
 
 # Samples take runs of rows, so that data stored by columns are still read in whole cache lines.
 SAMPLE_RUN = 64
 # Below this many products for a Hessian, even estimating the cost of a pass is a waste.
 TOO_SMALL_TO_COST = 200_000
+# Products with wide dense rows take this many columns at a time, whose sums then stay in cache.
+STRIP_WIDTH = 495
 SQUARED_ERROR = Likelihood("gaussian")
 
 
@@ -90,6 +93,14 @@ class Data:
     def predict(self, likelihood: Likelihood, coef: Floats, output: int) -> Floats:
         return predict(self.matrix, likelihood, self.offset, coef, output)[0]
 
+    def row_terms(self, likelihood: Likelihood, x: Floats) -> RowTerms:
+        """Each row's derivatives at these coefficients, times its share of the weight."""
+        assert self.y is not None
+        terms = RowTerms(likelihood, self.y, self.shares())
+        terms.eta[:] = self.predict(likelihood, x, PREDICTOR).T
+        terms.evaluate(x[len(x) - likelihood.n_cuts :])
+        return terms
+
     def moments(self, mode: int) -> Floats:
         """X'WX over the total weight, laid out as `mode` lays out curvature."""
         zeros = np.zeros(self.matrix.n_columns)
@@ -113,6 +124,14 @@ class Data:
         if shift is not None:
             coef[0] -= shift.dot(coef[: len(shift)])
         return coef
+
+    def each_to_user(self, xs: Floats) -> Floats:
+        """The same for each row of coefficients, as (rows, columns, k)."""
+        n_columns, shift = self.matrix.n_columns, self.matrix.shift
+        coefs = xs.reshape(len(xs), n_columns, xs.shape[1] // n_columns).copy()
+        if shift is not None:
+            coefs[:, 0] -= np.einsum("j,ijc->ic", shift, coefs[:, : len(shift)])
+        return coefs
 
     def from_user(self, coef: Floats) -> Floats:
         x, shift = coef.copy(), self.matrix.shift
@@ -154,6 +173,34 @@ class Data:
         for other in others:
             total.merge(other)
         return total
+
+
+def weighted_gram(matrix: Matrix, weights: Floats) -> Floats:
+    """The lower triangle of X' diag(weights) X, for weights of any sign."""
+    return Data(matrix, None, np.ascontiguousarray(weights), None, 1.0).moments(FULL)[0]
+
+
+def transposed_product(matrix: Matrix, values: Floats) -> Floats:
+    """X' values', as (columns, k), for (k, rows) values."""
+    k, values = len(values), np.ascontiguousarray(values)
+    if matrix.n_dense > 2 * STRIP_WIDTH and not matrix.entries_per_row:
+        out = np.zeros((matrix.n_columns, k))
+
+        def fill(first: int) -> None:
+            last = min(first + STRIP_WIDTH, matrix.n_dense)
+            part = transposed_product(matrix.strip(first, last), values)
+            out[0], out[first:last] = part[0], part[1:]
+
+        parallel_map(fill, range(1, matrix.n_dense, STRIP_WIDTH), matrix.n_rows * STRIP_WIDTH / 4)
+        return out
+    total, *others = share_out(
+        matrix.n_rows,
+        pass_cost(matrix, k) / 2,
+        lambda: np.zeros((matrix.n_columns, k)),
+        lambda out, start, stop: add_transposed_product(matrix, values, out, start, stop),
+        state_cost=matrix.n_columns * k,
+    )
+    return sum(others, total)
 
 
 def predict(

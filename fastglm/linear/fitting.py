@@ -15,7 +15,7 @@ from fastglm.linear.aliasing import find_aliased
 from fastglm.linear.data import SQUARED_ERROR
 from fastglm.linear.least_squares import minimum_norm, solve_normal, solve_wide
 from fastglm.linear.objectives import HessianObjective, PenalisedLoss
-from fastglm.linear.problem import Problem
+from fastglm.linear.problem import RIDGE, Penalty, Problem
 from fastglm.linear.separation import (
     NO_COLUMNS,
     can_separate,
@@ -44,11 +44,13 @@ class Fit:
     aliased: Indices | None
     alpha: float = 0.0
     separated: Indices = field(default_factory=lambda: NO_COLUMNS)
+    # What Firth's prior adds to the objective, if there is one.
+    prior: float | None = None
 
     @property
     def deviance(self) -> float:
         problem = self.problem
-        loss = self.minimum.value - problem.penalty(self.minimum.x)
+        loss = self.minimum.value - problem.penalty(self.minimum.x) - (self.prior or 0.0)
         loss = max(loss, 0.0) if problem.distribution.half_deviance else loss
         return 2 * loss * problem.data.total_weight
 
@@ -59,12 +61,17 @@ def fit_coefficients(
     alpha: float | None,
     settings: Settings,
     start: Floats | None,
-    l1_ratio: float = 0.0,
+    penalty: Penalty = RIDGE,
 ) -> Fit:
-    """Fit with this alpha, or with None choose one. A ridge uses `all_levels` as its columns."""
+    """Fit with this alpha, or with None choose one. A penalty uses `all_levels` as its columns."""
     if alpha:
-        fit = _fit_ridge(problem.penalised(all_levels, alpha, l1_ratio), settings, start)
+        fit = fit_penalised(problem.penalised(all_levels, alpha, penalty), settings, start)
         fit.alpha = alpha
+        if penalty.factors is not None and not penalty.factors.all() and can_separate(problem):
+            alone = separating_alone(problem)
+            fit.separated = _unbounded(fit, alone[penalty.factors[alone] == 0])
+    elif problem.bounds is not None:
+        fit = _fit_within_bounds(problem, all_levels, alpha is None, settings)
     else:
         fit = _fit_likelihood(problem, all_levels, alpha is None, settings, start)
     distribution = problem.distribution
@@ -88,7 +95,7 @@ def _fit_likelihood(
     screened = too_wide or descends or matrix.n_rows * matrix.n_columns >= MIN_SCREENED_SIZE
     separated = separating_alone(problem) if separable and screened else NO_COLUMNS
     if not (too_wide or (may_shrink and len(separated))):
-        fit = _maximise(problem, settings, start)
+        fit = maximise(problem, settings, start)
         if separable and not len(separated) and not descends:
             separated = _separated_at_optimum(fit, settings)
             if len(separated) and not screened and len(alone := separating_alone(problem)):
@@ -98,12 +105,45 @@ def _fit_likelihood(
             return fit
         settings.progress.values.clear()
     alpha, ridge = problem.weak_ridge()
-    fit = _fit_ridge(replace(problem, columns=all_levels, ridge=ridge), settings, start)
+    fit = fit_penalised(replace(problem, columns=all_levels, ridge=ridge), settings, start)
     fit.alpha, fit.separated = alpha, separated
     return fit
 
 
-def _fit_ridge(problem: Problem, settings: Settings, start: Floats | None) -> Fit:
+def _fit_within_bounds(
+    problem: Problem, all_levels: Indices, may_shrink: bool, settings: Settings
+) -> Fit:
+    """Maximum likelihood within bounds. The fit without them finds aliasing and separation."""
+    assert problem.bounds is not None
+    loose = _fit_likelihood(replace(problem, bounds=None), all_levels, may_shrink, settings, None)
+    coef = loose.minimum.x.reshape(problem.data.matrix.n_columns, -1)
+    x = loose.problem.without_gauge(coef).ravel()
+    if (x.clip(*problem.bounds) == x).all():
+        return loose
+    # Within bounds, an aliased column may reach what the columns that span it cannot.
+    bounded = replace(loose.problem, columns=loose.columns, bounds=problem.bounds)
+    settings.progress.values.clear()
+    fit = Fit(bounded, _iterate(bounded, settings, None), loose.columns, None, loose.alpha)
+    fit.separated = _unbounded(fit, loose.separated)
+    if loose.alpha and len(loose.separated) and not len(fit.separated) and not problem.is_too_wide:
+        settings.progress.values.clear()
+        return Fit(problem, _iterate(problem, settings, None), problem.columns, None)
+    if loose.aliased is not None and not len(loose.aliased):
+        fit.aliased = NO_COLUMNS
+    return fit
+
+
+def _unbounded(fit: Fit, columns: Indices) -> Indices:
+    """Those of these columns whose coefficients have no bound in the way that they lean."""
+    if fit.problem.bounds is None:
+        return columns
+    shape = (fit.problem.data.matrix.n_columns, -1)
+    x, (low, high) = fit.minimum.x, fit.problem.bounds
+    escapes = ((x > 0) & (x > low) & np.isinf(high)) | ((x < 0) & (x < high) & np.isinf(low))
+    return columns[escapes.reshape(shape)[columns].any(axis=1)]
+
+
+def fit_penalised(problem: Problem, settings: Settings, start: Floats | None) -> Fit:
     if _uses_normal_equation(problem, settings):
         minimum, _ = solve_normal(problem, settings)
     else:
@@ -112,7 +152,7 @@ def _fit_ridge(problem: Problem, settings: Settings, start: Floats | None) -> Fi
 
 
 def _uses_normal_equation(problem: Problem, settings: Settings) -> bool:
-    if not problem.is_least_squares or settings.solver in MATRIX_FREE:
+    if not (problem.is_least_squares and problem.is_smooth) or settings.solver in MATRIX_FREE:
         return False
     # Newton's first step is the normal equation.
     return settings.solver != "auto" or (
@@ -125,7 +165,7 @@ def _normal_cost(problem: Problem) -> float:
     return HessianObjective(replace(problem, likelihood=SQUARED_ERROR)).curvature_cost
 
 
-def _maximise(problem: Problem, settings: Settings, start: Floats | None) -> Fit:
+def maximise(problem: Problem, settings: Settings, start: Floats | None) -> Fit:
     """Maximum likelihood, with aliased columns left out wherever X'X is affordable."""
     columns, matrix = problem.columns, problem.data.matrix
     if settings.solver == "normal" and len(columns) > matrix.n_rows:
@@ -152,20 +192,29 @@ def _iterate(
 ) -> Minimum:
     if start is not None:
         kept = np.zeros((problem.data.matrix.n_columns, problem.likelihood.predictors))
-        kept[problem.columns] = start.reshape(kept.shape)[problem.columns]
+        kept[problem.free] = start.reshape(kept.shape)[problem.free]
         start = kept.ravel()
     if settings.rule is not None:
         from fastglm.linear.stochastic import descend
 
         return descend(problem, settings.rule, settings, start)
     try:
-        return solve(problem, settings, start, check_rank)
+        return _solve(problem, settings, start, check_rank)
     except NotFinite:
-        if problem.likelihood.predictors > 1 or first_non_finite(problem.data.matrix):
+        likelihood = problem.likelihood
+        if likelihood.predictors > 1 or likelihood.ordered or first_non_finite(problem.data.matrix):
             raise
         if math.isfinite(PenalisedLoss(problem).evaluate(problem.null_start(), False).value):
             raise
-    return solve(problem, settings, _feasible_start(problem, settings), check_rank)
+    return _solve(problem, settings, _feasible_start(problem, settings), check_rank)
+
+
+def _solve(problem: Problem, settings: Settings, start: Floats | None, check_rank: bool) -> Minimum:
+    if problem.is_smooth:
+        return solve(problem, settings, start, check_rank)
+    from fastglm.linear.homotopy import solve_by_coordinates
+
+    return solve_by_coordinates(problem, settings, start)
 
 
 def _feasible_start(problem: Problem, settings: Settings) -> Floats:
@@ -173,7 +222,7 @@ def _feasible_start(problem: Problem, settings: Settings) -> Floats:
     data, typical = problem.data, problem.typical_predictor()
     level = replace(data, y=np.full(data.matrix.n_rows, typical))
     least_squares = Problem(level, GAUSSIAN, "identity", SQUARED_ERROR, problem.columns)
-    candidates = [_maximise(least_squares, settings.quiet("auto"), None).minimum.x]
+    candidates = [maximise(least_squares, settings.quiet("auto"), None).minimum.x]
     if problem.intercept and data.offset is not None:
         for extreme in (data.offset.min(), data.offset.max()):
             candidates.append(np.zeros(data.matrix.n_columns))

@@ -5,9 +5,17 @@ from typing import Any
 
 import numpy as np
 
-from fastglm.core.checks import as_floats, as_weights, check_length, finite_range, refuse_first
+from fastglm.core.checks import (
+    as_array,
+    as_floats,
+    as_weights,
+    check_length,
+    finite_range,
+    refuse_first,
+)
 from fastglm.core.errors import InputError, shown
-from fastglm.core.types import Floats, Indices
+from fastglm.core.types import Floats, Indices, Mask
+from fastglm.design.missing import missing_rows
 from fastglm.design.tables import Table
 
 OFFSET_ROLES = ("offset", "exposure")
@@ -17,14 +25,41 @@ def _column_name(table: Table, role: str, position: int) -> str:
     return f"The {role} column {shown(position if table.keys is None else table.keys[position])}"
 
 
-def read_weights(table: Table, roles: Mapping[str, int], sample_weight: Any) -> Floats | None:
-    """The product of the argument and the named column."""
-    weights = None if sample_weight is None else as_weights(sample_weight, table.n_rows)
-    if "weights" not in roles:
-        return weights
-    name = _column_name(table, "weights", roles["weights"])
-    column = as_weights(table.numbers(roles["weights"]), table.n_rows, name)
-    return column if weights is None else as_weights(weights * column, table.n_rows)
+def read_weights(
+    table: Table, roles: Mapping[str, int], sample_weight: Any, dropped: Mask | None = None
+) -> Floats | None:
+    """The product of the argument and the named column, and 0 in the `dropped` rows."""
+    weights = None if dropped is None else (~dropped).astype(np.float64)
+    if sample_weight is not None:
+        weights = _times(weights, sample_weight, table.n_rows, "sample_weight")
+    if "weights" in roles:
+        name = _column_name(table, "weights", roles["weights"])
+        weights = _times(weights, table.numbers(roles["weights"]), table.n_rows, name)
+    return weights
+
+
+def _times(weights: Floats | None, values: Any, n_rows: int, name: str) -> Floats:
+    if weights is None:
+        return as_weights(values, n_rows, name)
+    values = as_floats(values, name)
+    if values.shape == weights.shape:
+        values = np.where((weights == 0) & np.isnan(values), 0, values)
+    return as_weights(weights * as_weights(values, n_rows, name), n_rows, name)
+
+
+def missing_in(values: Any, n_rows: int) -> Mask:
+    """The rows in which an argument has a gap. One of the wrong shape is left to its own check."""
+    array = as_array(values, "An argument")
+    return missing_rows(array) if array.shape[:1] == (n_rows,) else np.zeros(n_rows, dtype=bool)
+
+
+def dropped_rows(incomplete: Mask, *arguments: Any) -> Mask | None:
+    """The rows with a missing value in X or in any of these per-row arguments; None for none."""
+    for values in arguments:
+        incomplete = incomplete | missing_in(values, len(incomplete))
+    if incomplete.all():
+        raise InputError("Every row has a missing value, so missing='drop' leaves none.")
+    return incomplete if incomplete.any() else None
 
 
 def read_offset(

@@ -68,7 +68,7 @@ class DiagonalObjective(PenalisedLoss):
     def curvature(self, point: Point) -> Solve:
         problem = self.problem
         model = CentredDiagonal(
-            self._second_sums(point), problem.columns, problem.ridge, problem.likelihood.coupled
+            self._second_sums(point), problem.free, problem.ridge, problem.likelihood.coupled
         )
         if not model.finite:
             raise NotFinite
@@ -106,18 +106,17 @@ class HessianObjective(PenalisedLoss):
             self._alike = not self.is_clearly_regular(point)
             if self._alike and not np.isfinite(self._second_sums(point)).all():
                 raise NotFinite
-        if self._alike and self.problem.likelihood.predictors == 1:
+        likelihood = self.problem.likelihood
+        if self._alike and likelihood.predictors == 1 and not likelihood.ordered:
             return self._factor_by_qr(point)
         return self._cholesky(point).solve
 
     def _cholesky(self, point: Point) -> Cholesky:
         if self._latest is None or self._latest[0] is not point:
             problem, k = self.problem, self.problem.likelihood.predictors
-            blocks, order = self._second_sums(point), problem.columns
-            if k > 1:
-                order = (order[:, None] * k + np.arange(k)).ravel()
+            blocks = self._second_sums(point)
             hessian = blocks[0] if k == 1 else softmax_hessian(blocks, k, definite=True)
-            self._latest = point, Cholesky(hessian, order, problem.ridge)
+            self._latest = point, Cholesky(hessian, problem.places, problem.ridge)
         return self._latest[1]
 
     def _factor_by_qr(self, point: Point) -> Solve:
@@ -126,6 +125,22 @@ class HessianObjective(PenalisedLoss):
         weights = problem.likelihood.derivatives(eta, problem.y, data.shares())[2][:, 0]
         upper = triangular_factor(data.matrix, weights, problem.columns, problem.ridge)
         return triangular_solver(upper, problem.columns)
+
+
+def lower_hessian(problem: Problem, blocks: Floats) -> Floats:
+    """The lower triangle in all coefficients, from the blocks of a FULL pass."""
+    k = problem.likelihood.predictors
+    if problem.likelihood.coupled:
+        return softmax_hessian(blocks, k, definite=False)
+    if k == 1:
+        return blocks[0]
+    return np.asarray(np.kron(blocks[0, :, : blocks.shape[1]], np.eye(k)), np.float64)
+
+
+def symmetric(lower: Floats) -> Floats:
+    """From a lower triangle, which may have spare columns."""
+    lower = lower[:, : len(lower)]
+    return np.where(np.tri(len(lower), dtype=bool), lower, lower.T)
 
 
 def softmax_hessian(blocks: Floats, k: int, definite: bool) -> Floats:

@@ -1,11 +1,13 @@
-"""A likelihood on data with a ridge: everything that defines an optimum."""
+"""A likelihood on data with penalties and bounds: everything that defines an optimum."""
 
 from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 import numpy as np
 
 from fastglm.core._scan import dot, summarize
 from fastglm.core.types import Floats, Indices
+from fastglm.design._matrix import Matrix
 from fastglm.families._likelihoods import Likelihood
 from fastglm.families.distributions import Binomial, Distribution, NegativeBinomial
 from fastglm.families.links import LINKS
@@ -15,18 +17,36 @@ from fastglm.linear.data import Data
 WIDE_SPARSE_VARIANCE = 2.0
 
 
+class Penalty(NamedTuple):
+    """How alpha is shared out. The arrays have a value for each matrix column; None is ones."""
+
+    l1_ratio: float = 0.0
+    factors: Floats | None = None
+    # The penalty applies to each coefficient times its scale.
+    scales: Floats | None = None
+
+
+RIDGE = Penalty()
+
+
 @dataclass(slots=True)
 class Problem:
-    """Coefficients are a flat (matrix columns, k) array; those outside `columns` stay at zero."""
+    """Coefficients are a flat (matrix columns, k) array; those outside `free` stay at zero.
+
+    For ordered classes the intercept is minus the first threshold, and the matrix ends in an
+    empty column for each other one, whose coefficient is its distance from the first.
+    """
 
     data: Data
     distribution: Distribution
     link: str
     likelihood: Likelihood
     columns: Indices
-    # The objective adds sum(ridge * coef ** 2) / 2, and lasso * sum(|slopes|).
+    # The objective adds sum(ridge * coef ** 2) / 2, and sum(lasso * |coef|).
     ridge: Floats | None = None
-    lasso: float = 0.0
+    lasso: Floats | None = None
+    # The least and the greatest value of each coefficient, as two rows.
+    bounds: Floats | None = None
 
     @property
     def y(self) -> Floats:
@@ -38,6 +58,28 @@ class Problem:
         return len(self.columns) > 0 and not self.columns[0]
 
     @property
+    def cuts(self) -> slice:
+        """The columns of the thresholds."""
+        n_columns = self.data.matrix.n_columns
+        return slice(n_columns - self.likelihood.n_cuts, n_columns)
+
+    @property
+    def free(self) -> Indices:
+        if not self.likelihood.n_cuts:
+            return self.columns
+        return np.concatenate([self.columns, np.arange(self.cuts.start, self.cuts.stop)])
+
+    @property
+    def places(self) -> Indices:
+        """Where the free coefficients lie in the flat array."""
+        k = self.likelihood.predictors
+        return self.free if k == 1 else (self.free[:, None] * k + np.arange(k)).ravel()
+
+    @property
+    def is_smooth(self) -> bool:
+        return self.lasso is None and self.bounds is None
+
+    @property
     def is_least_squares(self) -> bool:
         return self.link == "identity" and self.distribution.name == "gaussian"
 
@@ -47,9 +89,25 @@ class Problem:
         n_rows = max(self.data.matrix.n_rows, self.data.total_weight)
         return len(self.columns) - self.intercept >= n_rows
 
-    def penalised(self, columns: Indices, alpha: float, l1_ratio: float) -> "Problem":
-        ridge = self.uniform_ridge(alpha * (1 - l1_ratio)) if alpha else None
-        return replace(self, columns=columns, ridge=ridge, lasso=alpha * l1_ratio)
+    def penalised(self, columns: Indices, alpha: float, penalty: Penalty) -> "Problem":
+        if not alpha:
+            return replace(self, columns=columns, ridge=None, lasso=None)
+        l1_ratio, factors, scales = penalty
+        strength = alpha if factors is None else alpha * factors
+        scale = 1.0 if scales is None else scales
+        ridge = self.uniform_ridge(strength * (1 - l1_ratio) * scale**2)
+        lasso = self.uniform_ridge(strength * l1_ratio * scale) if l1_ratio else None
+        return replace(self, columns=columns, ridge=ridge, lasso=lasso)
+
+    def without_columns(self) -> "Problem":
+        """The model of the intercept or the thresholds alone."""
+        matrix = Matrix(self.data.matrix.n_rows).widened(self.likelihood.n_cuts)
+        data, columns = replace(self.data, matrix=matrix), np.arange(int(self.intercept))
+        return Problem(data, self.distribution, self.link, self.likelihood, columns)
+
+    def intercepts(self, coef: Floats) -> Floats:
+        """The part of (columns, k) coefficients that `without_columns` has, flat."""
+        return np.concatenate([coef[0], coef[self.cuts, 0]])
 
     def with_dispersion(self, dispersion: float) -> "Problem":
         family = NegativeBinomial(dispersion)
@@ -60,25 +118,34 @@ class Problem:
             return 0.0
         x = coef.ravel()
         with np.errstate(all="ignore"):  # diverged coefficients are reported by the caller
-            lasso = self.lasso and self.lasso * float(abs(x[self.likelihood.predictors :]).sum())
+            lasso = 0.0 if self.lasso is None else dot(self.lasso, abs(x))
             return 0.5 * dot(self.ridge * x, x) + lasso
 
     def without_gauge(self, coef: Floats) -> Floats:
-        """Softmax coefficients that sum to zero over the classes, unless a lasso has set them."""
-        if not self.likelihood.coupled or self.lasso or not np.isfinite(coef).all():
+        """Softmax coefficients that sum to zero over the classes, where nothing else sets them."""
+        if not self.likelihood.coupled or not np.isfinite(coef).all():
             return coef
-        return coef - coef.mean(axis=1, keepdims=True)
+        means = coef.mean(axis=1, keepdims=True)
+        if self.lasso is not None:
+            means[self.lasso[:: coef.shape[1]] > 0] = 0
+        if self.bounds is not None:
+            means[np.isfinite(self.bounds[:, :: coef.shape[1]]).any(axis=0)] = 0
+        return coef - means
 
     def uniform_ridge(self, strengths: Floats | float) -> Floats:
-        """A ridge that treats the predictors alike and spares the intercept."""
+        """A ridge that treats the predictors alike and spares the intercept and thresholds."""
         ridge = np.empty((self.data.matrix.n_columns, self.likelihood.predictors))
         ridge.T[:] = strengths
         ridge[0] = 0
+        if self.likelihood.n_cuts:
+            ridge[self.cuts] = 0
         return ridge.ravel()
 
     def mean_y(self) -> Floats:
         """The weighted mean of y, or the share of each class."""
         data, k = self.data, self.likelihood.predictors
+        if self.likelihood.ordered:
+            k = self.likelihood.n_cuts + 2
         if k == 1:
             return np.array([summarize(self.y, data.weights)[2] / data.total_weight])
         if self.y.ndim == 1:
@@ -90,6 +157,15 @@ class Problem:
         data, k = self.data, self.likelihood.predictors
         coef = np.zeros(data.matrix.n_columns * k)
         if not self.intercept:
+            return coef
+        if self.likelihood.ordered:
+            # A batch of a stream may lack some classes.
+            shares = self.mean_y()
+            shares[shares == 0] = 0.5 / data.matrix.n_rows
+            below = (shares.cumsum()[:-1] / shares.sum()).clip(1e-300, 1 - 1e-16)
+            first, *others = map(LINKS[self.link].predictor, below.tolist())
+            coef[0] = -first - (0 if data.offset is None else data.average(data.offset)[0])
+            coef[self.cuts] = np.subtract(others, first)
             return coef
         if k > 1:
             means = self.mean_y()
@@ -122,7 +198,7 @@ class Problem:
     def _prior_strength(self) -> float:
         """The dispersion, over the square of a natural unit of the linear predictor."""
         distribution = self.distribution
-        if self.likelihood.predictors > 1 or self.is_least_squares:
+        if self.likelihood.predictors > 1 or self.likelihood.ordered or self.is_least_squares:
             return 1.0
         mean = float(self.mean_y()[0])
         if not LINKS[self.link].unitless:

@@ -7,11 +7,14 @@ from typing import Any, ClassVar, Literal, Self
 import numpy as np
 
 from fastglm.core.checks import (
+    as_array,
     as_floats,
     as_target,
+    as_weights,
     check_choice,
     finite_range,
     present_rows,
+    refuse_first,
 )
 from fastglm.core.errors import InputError, listing
 from fastglm.core.labels import encode_labels, holds_text
@@ -30,9 +33,10 @@ from fastglm.families.links import LINKS
 from fastglm.linear._passes import MEAN, NO_CURVATURE
 from fastglm.linear.data import Data
 from fastglm.linear.fitting import Fit, fit_coefficients
-from fastglm.linear.model import Batch, LinearModel, Response
+from fastglm.linear.model import LinearModel
 from fastglm.linear.predictor import Predictor
 from fastglm.linear.problem import Problem
+from fastglm.linear.reading import Batch, Response
 from fastglm.linear.strategy import Settings
 
 
@@ -52,6 +56,8 @@ class Regressor(LinearModel):
         distribution = self._distribution()
         link = distribution.default_link if self.link is None else self.link
         check_choice("link", link, LINKS)
+        if distribution is BINOMIAL:
+            y, weights = _as_proportions(y, n_rows, weights)
         rows = present_rows(weights)
         y = as_target(y, n_rows, matrix_allowed=distribution is GAUSSIAN and link == "identity")
         y = y if rows is None else y[rows]
@@ -93,7 +99,9 @@ class Regressor(LinearModel):
     def _has_flat_coef(self) -> bool:
         return self.__dict__["_flat"]
 
-    def partial_fit(self, X: Any, y: Any, sample_weight: Any = None, offset: Any = None) -> Self:
+    def partial_fit(
+        self, X: Any, y: Any = None, sample_weight: Any = None, offset: Any = None
+    ) -> Self:
         """One epoch of gradient descent on this batch, going on from the earlier ones."""
         return self._partial_fit(X, y, sample_weight, offset, None)
 
@@ -102,15 +110,18 @@ class Regressor(LinearModel):
         means = self._predict(X, offset, MEAN)
         return means[:, None] if means.ndim == 1 and not self.__dict__["_flat"] else means
 
-    def score(self, X: Any, y: Any, sample_weight: Any = None, offset: Any = None) -> float:
+    def score(self, X: Any, y: Any = None, sample_weight: Any = None, offset: Any = None) -> float:
         """D^2: the share of the intercept-only deviance that is explained; R^2 for least squares.
 
         Several targets give the mean of their scores.
         """
-        eta, offset, weights, rows, n_rows = self._rows_to_score(X, sample_weight, offset)
+        eta, offset, weights, rows, n_rows, y = self._rows_to_score(X, y, sample_weight, offset)
         distribution, link = self.__dict__["_model"]
-        y = as_target(y, n_rows, matrix_allowed=not self._has_flat_coef)
+        paired = distribution == BINOMIAL and np.shape(y)[1:] == (2,)
+        y = as_target(y, n_rows, matrix_allowed=paired or not self._has_flat_coef)
         y = y if rows is None else y[rows]
+        if paired:
+            y, weights = _as_proportions(y, len(y), weights)
         if "classes_" in self.__dict__ and holds_text(y):
             y = encode_labels(y, rows, self.__dict__["classes_"])[1]
         y = _as_outcome(y, distribution, rows)[0]
@@ -133,6 +144,19 @@ class Regressor(LinearModel):
         tags.target_tags.positive_only = distribution.low == 0
         tags.target_tags.multi_output = distribution is GAUSSIAN and self.link in (None, "identity")
         return tags
+
+
+def _as_proportions(y: Any, n_rows: int, weights: Floats | None) -> tuple[Any, Floats | None]:
+    """Two columns are successes and failures, as in R's `cbind`. Their sums become weights."""
+    if y is None or as_array(y, "y").shape != (n_rows, 2):
+        return y, weights
+    counts = as_floats(y, "y")
+    counts = counts if weights is None else np.where(weights[:, None] > 0, counts, 0)
+    if finite_range(counts, "y")[0] < 0:
+        refuse_first(counts < 0, counts, "y", "Successes and failures cannot be negative.")
+    trials = counts.sum(axis=1)
+    weights = as_weights(trials if weights is None else trials * weights, n_rows, "the sums of y")
+    return counts[:, 0] / np.where(trials > 0, trials, 1), weights
 
 
 def _as_outcome(

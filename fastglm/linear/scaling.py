@@ -8,7 +8,7 @@ import numpy as np
 
 from fastglm.core._scan import dot
 from fastglm.core.types import Floats, Indices
-from fastglm.linear._passes import NO_CURVATURE, PREDICTOR
+from fastglm.linear._passes import NO_CURVATURE
 from fastglm.linear.data import SQUARED_ERROR
 from fastglm.linear.problem import Problem
 from fastglm.optim.objective import NotFinite
@@ -45,22 +45,30 @@ class Basis:
     scales: Floats
     # The columns that every step updates: the dense ones, and centred sparse ones.
     dense: Indices
+    # The last of them may be thresholds, held as the logs of their gaps so that none can cross.
+    n_cuts: int
 
     @classmethod
     def plain(cls, problem: Problem) -> "Basis":
         matrix = problem.data.matrix
         scales = np.zeros(matrix.n_columns)
-        scales[problem.columns] = 1
-        return cls(np.zeros(matrix.n_columns), scales, np.arange(matrix.n_dense))
+        scales[problem.free] = 1
+        dense = np.r_[: matrix.n_dense, problem.cuts]
+        return cls(np.zeros(matrix.n_columns), scales, dense, problem.likelihood.n_cuts)
 
     def to_user(self, w: Floats) -> Floats:
         coef = w * self.scales[:, None]
         coef[0] -= np.einsum("j,jc", self.centres[self.dense], coef[self.dense])
+        if self.n_cuts:
+            coef[-self.n_cuts :, 0] = np.exp(w[-self.n_cuts :, 0]).cumsum()
         return coef
 
     def from_user(self, coef: Floats) -> Floats:
         w = coef * (self.scales > 0)[:, None]
         w[0] += np.einsum("j,jc", self.centres[self.dense], w[self.dense])
+        if self.n_cuts:
+            gaps = np.diff(coef[-self.n_cuts :, 0], prepend=0)
+            w[-self.n_cuts :, 0] = np.log(np.maximum(gaps, 1e-12))
         return w / np.where(self.scales > 0, self.scales, 1)[:, None]
 
 
@@ -83,13 +91,10 @@ class Survey:
         shift = shift if earlier is None else earlier.shift
         columns = replace(data, matrix=matrix.shifted(shift)).column_moments()
         sample = data.sample(0, share=0)
-        assert sample.y is not None
-        eta = sample.predict(problem.likelihood, data.from_user(coef), PREDICTOR)
-        shares = sample.shares()
-        _, gradient, curvature = problem.likelihood.derivatives(eta, sample.y, shares)
+        terms = sample.row_terms(problem.likelihood, data.from_user(coef))
         k = problem.likelihood.predictors
-        noise = float((gradient**2 / shares[:, None]).sum()) / k
-        survey = cls(data.total_weight, shift, columns, float(curvature.sum()) / k, noise)
+        noise = float((terms.gradient**2 / sample.shares()).sum()) / k
+        survey = cls(data.total_weight, shift, columns, float(terms.curvature.sum()) / k, noise)
         if not math.isfinite(survey.curvature + noise):
             raise NotFinite
         return survey if earlier is None else survey._merged(earlier)
@@ -110,7 +115,8 @@ class Survey:
         means, squares, filled = self.columns
         plain, n_dense = Basis.plain(problem), len(self.shift)
         if dense is None:
-            dense = np.flatnonzero(filled > CENTRED_FILL) if problem.intercept else plain.dense
+            centred = np.flatnonzero(problem.intercept & (filled > CENTRED_FILL))
+            dense = np.union1d(plain.dense, centred)
         spreads = np.divide(squares, filled, out=np.zeros(len(means)), where=filled > 0)
         if problem.intercept:
             slopes = dense[1:]
@@ -124,7 +130,7 @@ class Survey:
             # A penalty that outweighs the data would otherwise set the limit on the rate.
             spreads += problem.ridge[:: problem.likelihood.predictors] / self.typical_curvature
         scales = plain.scales / np.sqrt(np.where(spreads > 0, spreads, 1))
-        return Basis(plain.centres, scales, dense)
+        return Basis(plain.centres, scales, dense, plain.n_cuts)
 
     @property
     def typical_curvature(self) -> float:

@@ -8,6 +8,7 @@ from fastglm.backends.threads import share_out
 from fastglm.core.resources import require_memory
 from fastglm.core.types import Floats, Indices, Mask
 from fastglm.design._tile import widen_ranges
+from fastglm.families._likelihoods import LOWER, UPPER
 from fastglm.families.links import LINKS
 from fastglm.linear._passes import DIAGONAL, FULL, MEAN
 from fastglm.linear.aliasing import find_aliased, null_combinations
@@ -15,6 +16,7 @@ from fastglm.linear.data import Data
 from fastglm.linear.objectives import softmax_hessian
 from fastglm.linear.problem import Problem
 from fastglm.linear.strategy import MAX_MATRIX_SIZE
+from fastglm.linear.thresholds import among_cuts, bordered_gram, by_cut
 from fastglm.optim._cholesky import Cholesky
 
 NO_COLUMNS = np.zeros(0, dtype=np.intp)
@@ -47,7 +49,9 @@ def separating_alone(problem: Problem) -> Indices:
 def _compare_ranges(problem: Problem) -> tuple[Mask, Mask]:
     """For each column, whether some outcome lies wholly to one side, and whether it varies."""
     matrix, y = problem.data.matrix, problem.y
-    n_groups = problem.likelihood.predictors if problem.likelihood.coupled else 3
+    coupled, ordered = problem.likelihood.coupled, problem.likelihood.ordered
+    n_groups = problem.likelihood.predictors if coupled else 3
+    n_groups = problem.likelihood.n_cuts + 2 if ordered else n_groups
 
     def new() -> tuple[Floats, Floats]:
         ranges = np.zeros((3, n_groups, matrix.n_columns))
@@ -56,7 +60,7 @@ def _compare_ranges(problem: Problem) -> tuple[Mask, Mask]:
 
     def add(state: tuple[Floats, Floats], start: int, stop: int) -> None:
         part = y[start:stop]
-        if not problem.likelihood.coupled:
+        if not (coupled or ordered):
             # 0: the mean may fall for ever; 2: it may rise for ever; 1: it must stay.
             part = (part > 0).view(np.int8) + (_reaches_one(problem) & (part == 1))
         groups = part.astype(np.intp)
@@ -72,7 +76,10 @@ def _compare_ranges(problem: Problem) -> tuple[Mask, Mask]:
     has_zeros = stored < sizes[:, None]
     low, high = np.where(has_zeros & (low > 0), 0, low), np.where(has_zeros & (high < 0), 0, high)
 
-    if problem.likelihood.coupled:
+    if ordered:
+        varies = low.min(axis=0) < high.max(axis=0)
+        return _ascends(low, high) | _ascends(low[::-1], high[::-1]), varies
+    if coupled:
         rest_low, rest_high = _least_of_others(low), -_least_of_others(-high)
     else:
         rest_low, rest_high = low[1:].min(axis=0), high[1:].max(axis=0)
@@ -83,6 +90,11 @@ def _compare_ranges(problem: Problem) -> tuple[Mask, Mask]:
     splits = ((high <= 0) & (rest_low >= 0)) | ((rest_high <= 0) & (low >= 0))
     splits[:, 0] = False
     return splits.any(axis=0), varies
+
+
+def _ascends(low: Floats, high: Floats) -> Mask:
+    """Whether no class of a column's values reaches above a later class."""
+    return np.asarray((np.maximum.accumulate(high)[:-1] <= low[1:]).all(axis=0))
 
 
 def _least_of_others(values: Floats) -> Floats:
@@ -98,6 +110,8 @@ def left_to_certain_rows(problem: Problem, x: Floats, certainty: float, rounding
     """
     data, y, k = problem.data, problem.y, problem.likelihood.predictors
     require_memory(32 * len(y) * k, "The search for separation", "Set alpha above 0 to skip it.")
+    if problem.likelihood.ordered:
+        return _left_by_sides(problem, x, certainty)
     means = data.predict(problem.likelihood, x, MEAN)
     usual, limit = problem.mean_y(), np.array(certainty)
     if data.weights is not None:
@@ -124,7 +138,7 @@ def left_to_certain_rows(problem: Problem, x: Floats, certainty: float, rounding
         if not aliased.any():
             return NO_COLUMNS
     factor = Cholesky(gram, problem.columns[~aliased])
-    return _involved(problem, null_combinations(gram, factor, problem.columns[aliased]))
+    return involved_columns(problem, null_combinations(gram, factor, problem.columns[aliased]))
 
 
 def _left_by_classes(problem: Problem, certain: Mask) -> Indices:
@@ -145,12 +159,42 @@ def _left_by_classes(problem: Problem, certain: Mask) -> Indices:
     order = (problem.columns[:, None] * k + np.arange(1, k)).ravel()
     hessian = softmax_hessian(doubtful.sums(problem.likelihood, zeros, FULL).curvature, k, False)
     factor = Cholesky(hessian, order, floor=1e-11, drop=True)
+    return _left_undetermined(problem, hessian, factor, order)
+
+
+def _left_by_sides(problem: Problem, x: Floats, certainty: float) -> Indices:
+    """The same for ordered classes, where each of a row's two thresholds can be ruled out."""
+    n_cuts, sample = problem.likelihood.n_cuts, problem.data.sample(4 * len(x))
+    for data in [sample] if sample is problem.data else [sample, problem.data]:
+        assert data.y is not None
+        pulls = abs(data.row_terms(problem.likelihood, x).coupling[[UPPER, LOWER]])
+        shares = data.shares()
+        limit = np.minimum(certainty / len(shares), 1e-2 * shares)
+        upper, lower = (pulls >= limit).astype(np.float64)
+        if len(x) > MAX_MATRIX_SIZE:
+            diagonal = Data.of(data.matrix, weights=upper + lower + 1e-300).moments(DIAGONAL)[1]
+            return _left_without_matrix(
+                problem, diagonal * (diagonal > 1e-200), (upper + lower).sum()
+            )
+        border = -by_cut(data.y, upper, lower, n_cuts)
+        corner = among_cuts(data.y, upper, lower, 0 * upper, n_cuts)
+        hessian = bordered_gram(data.matrix, upper + lower, border, corner)
+        factor = Cholesky(hessian, problem.free, floor=1e-11, drop=True)
+        if factor.least_pivot >= 1e-11:
+            return NO_COLUMNS
+    return _left_undetermined(problem, hessian, factor, problem.free)
+
+
+def _left_undetermined(
+    problem: Problem, hessian: Floats, factor: Cholesky, order: Indices
+) -> Indices:
     # Columns that are nearly alike in all rows prove nothing.
-    alike = Cholesky(data.moments(FULL)[0], problem.columns).pivots < 1e-9
-    dropped = order[(factor.pivots < 1e-11) & ~alike.repeat(k - 1)]
+    alike = np.zeros(problem.data.matrix.n_columns, dtype=bool)
+    alike[problem.columns] = Cholesky(problem.data.moments(FULL)[0], problem.columns).pivots < 1e-9
+    dropped = order[(factor.pivots < 1e-11) & ~alike[order // problem.likelihood.predictors]]
     if not len(dropped):
         return NO_COLUMNS
-    return _involved(problem, null_combinations(hessian, factor, dropped))
+    return involved_columns(problem, null_combinations(hessian, factor, dropped))
 
 
 def _left_without_matrix(problem: Problem, diagonal: Floats, n_doubtful: float) -> Indices:
@@ -160,7 +204,7 @@ def _left_without_matrix(problem: Problem, diagonal: Floats, n_doubtful: float) 
     return used if n_doubtful < len(used) else used[(diagonal[used] == 0).any(axis=1)]
 
 
-def _involved(problem: Problem, directions: Floats) -> Indices:
+def involved_columns(problem: Problem, directions: Floats) -> Indices:
     """The columns that take a real part in any of these directions."""
     data: Data = problem.data
     means, squares = data.moments(DIAGONAL)[:, :, 0]

@@ -38,7 +38,7 @@ class Stepper:
     def __init__(self, problem: Problem, rule: Rule, basis: Basis) -> None:
         matrix, k = problem.data.matrix, problem.likelihood.predictors
         self.rule, self.basis, self.n_dense = rule, basis, matrix.n_dense
-        self.slots = Slots.of(rule.code, rule.average, problem.lasso > 0)
+        self.slots = Slots.of(rule.code, rule.average, problem.lasso is not None)
         self.per_sample = rule.batch_size == 1
         width = -(-len(basis.dense) // 8) * 8
         self.dense = np.zeros((self.slots.size + 1, k, width))
@@ -52,7 +52,7 @@ class Stepper:
         return int(self.counters[STEPS])
 
     def suits(self, problem: Problem, rule: Rule) -> bool:
-        return rule == self.rule and (problem.lasso > 0) == (self.slots.lasso > 0)
+        return rule == self.rule and (problem.lasso is not None) == (self.slots.lasso > 0)
 
     def _get(self, slot: int) -> Floats:
         values = np.empty((len(self.basis.scales), self.dense.shape[1]))
@@ -83,9 +83,8 @@ class Stepper:
         scales = basis.scales[:, None]
         ridge = 0 * coef if problem.ridge is None else problem.ridge.reshape(coef.shape)
         self._set(RIDGE, ridge * scales**2)
-        if self.slots.lasso:
-            lasso = problem.uniform_ridge(problem.lasso).reshape(coef.shape)
-            self._set(self.slots.lasso, lasso * scales)
+        if problem.lasso is not None:
+            self._set(self.slots.lasso, problem.lasso.reshape(coef.shape) * scales)
 
     def restart_average(self) -> None:
         if self.slots.total:
@@ -130,7 +129,8 @@ class Stepper:
         shape = (k, self.dense.shape[2], len(self.indexed), int(batch))
         memory, square_memory, _ = map(float, self.rule.constants)
         carry = float(self.rule.batch_size is not None)
-        steps = compile_steps(self.slots, k == 1, self.per_sample, len(self.indexed) > 0)
+        sparse = len(self.indexed) > basis.n_cuts
+        steps = compile_steps(self.slots, k == 1, self.per_sample, sparse)
 
         def fill(chunk: Chunk, rows: Indices) -> float:
             chunk.fill(matrix, rows, y, data.weights, 1 / mean_weight, data.offset)

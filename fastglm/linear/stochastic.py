@@ -8,7 +8,6 @@ import numpy as np
 from fastglm.core._scan import dot
 from fastglm.core.errors import DivergenceError, InputError
 from fastglm.core.types import Floats, Indices
-from fastglm.design._matrix import Matrix
 from fastglm.design._tile import first_non_finite
 from fastglm.linear._passes import NO_CURVATURE
 from fastglm.linear.data import Data
@@ -31,8 +30,7 @@ def loss_at(problem: Problem, data: Data, coef: Floats) -> float:
 
 
 def intercept_loss(problem: Problem, intercepts: Floats) -> float:
-    data = replace(problem.data, matrix=Matrix(problem.data.matrix.n_rows))
-    return data.sums(problem.likelihood, intercepts, NO_CURVATURE).loss
+    return problem.without_columns().data.sums(problem.likelihood, intercepts, NO_CURVATURE).loss
 
 
 def rounding_loss(intercepts: Floats) -> float:
@@ -70,6 +68,7 @@ def cold_start(problem: Problem, rule: Rule) -> Floats:
     zero_is_valid = problem.link not in ("inverse", "sqrt") and (
         problem.link != "identity" or problem.distribution.low < 0
     )
+    zero_is_valid &= not problem.likelihood.ordered
     zero_is_valid &= problem.link != "log" or problem.distribution.high > 1
     return 0 * null if zero_is_valid and not rule.is_automatic else null
 
@@ -86,7 +85,7 @@ def descend(problem: Problem, rule: Rule, settings: Settings, warm: Floats | Non
         rates = survey.rates(problem, basis, rule, n_rows * rule.count_epochs(n_rows))
     else:
         basis, rates = Basis.plain(problem), Rates.given(rule)
-    baseline = intercept_loss(problem, cold[0])
+    baseline = intercept_loss(problem, problem.intercepts(cold))
     if not math.isfinite(baseline):
         raise InputError(
             f"Gradient descent has no start at which the {problem.link} link gives valid means. "
@@ -119,9 +118,8 @@ def _value_and_gap(problem: Problem, coef: Floats) -> tuple[float, float]:
     value, gradient = point.details.loss + problem.penalty(coef), point.gradient
     if not math.isfinite(value + dot(gradient, gradient)):
         return math.nan, math.nan
-    if problem.lasso:
+    if (lasso := problem.lasso) is not None:
         # The least subgradient: at zero, the penalty absorbs as much as it can.
-        lasso = problem.uniform_ridge(problem.lasso)
         absorbed = np.clip(gradient, -lasso, lasso)
         gradient = np.where(point.x == 0, gradient - absorbed, gradient + lasso * np.sign(point.x))
     return value, 0.5 * dot(gradient, smooth.curvature(point)(gradient))

@@ -90,7 +90,7 @@ def solve(
         point, scale, model = _start_from_sample(objective, null, sample)
     if check_rank and model is None and not objective.is_clearly_regular(point):
         raise NearlySingular
-    return _climb(stages, point, _tolerance(problem, settings.tol, abs(scale)), settings, model)
+    return _climb(stages, point, tolerance_for(problem, settings.tol, abs(scale)), settings, model)
 
 
 def _start_from(objective: PenalisedLoss, null: Floats, start: Floats | None) -> Start:
@@ -140,7 +140,7 @@ def _start_from_sample(objective: PenalisedLoss, null: Floats, sample: Problem) 
     return _start_from(objective, null, start)
 
 
-def _tolerance(problem: Problem, tol: float, scale: float) -> Tolerance:
+def tolerance_for(problem: Problem, tol: float, scale: float) -> Tolerance:
     if problem.ridge is not None:
         return Tolerance(tol, scale)
     # A gap g is sqrt(2 g n / dispersion) standard errors, so tol = 1e-9 gives under 1e-4 of one.

@@ -68,7 +68,7 @@ class Stream:
         stepper = Stepper(problem, rule, basis)
         stepper.move(cold if warm is None else problem.data.to_user(warm), basis, problem)
         rates = Rates(0.0, 0.0, 1.0) if rule.is_automatic else Rates.given(rule)
-        return cls(stepper, settings.generator(), cold[0].copy(), rates)
+        return cls(stepper, settings.generator(), problem.intercepts(cold), rates)
 
     def advance(self, problem: Problem, settings: Settings) -> tuple[Problem, Minimum]:
         """One epoch over this batch. The problem comes back with any dispersion filled in."""

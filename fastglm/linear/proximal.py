@@ -1,0 +1,222 @@
+"""Proximal Newton: coordinate descent on a quadratic model of the loss, then a line search."""
+
+import math
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from fastglm.core._scan import dot
+from fastglm.core.types import Floats, Indices
+from fastglm.families.links import LINKS
+from fastglm.linear._coordinates import Quadratic, penalty_value
+from fastglm.linear._passes import FULL, NO_CURVATURE
+from fastglm.linear.objectives import HessianObjective, lower_hessian, symmetric
+from fastglm.linear.problem import Problem
+from fastglm.linear.strategy import MAX_NEWTON_STEPS, Settings, tolerance_for
+from fastglm.optim.objective import NotFinite
+
+LASSO, RIDGE, LOW, HIGH = range(4)
+MAX_BACKTRACKS = 40
+
+
+class Solution(NamedTuple):
+    x: Floats
+    value: float
+    loss: float
+    converged: bool
+
+
+def scaled(penalty: Floats, alpha: float) -> Floats:
+    return penalty * np.array([[alpha], [alpha], [1.0], [1.0]])
+
+
+class ProximalNewton:
+    """Solves a problem with its penalties times each of a run of alphas.
+
+    It works on the coefficients at `places`. The model of the loss is built around `anchor`.
+    """
+
+    places: Indices
+    anchor: Floats
+    loss: float
+    # The share of a step's gain that its subproblem may leave unsolved.
+    forcing = 1e-3
+    # The share of a step's gain that the model is trusted to be right to.
+    model_error = 1e-3
+    # Whether the last step needs no pass to confirm it.
+    trusts_last_step = False
+    # How much nearer than the tolerance the subproblems are solved.
+    margin = 0.3
+
+    def __init__(self, problem: Problem, settings: Settings) -> None:
+        self.problem, self.settings = problem, settings
+        size = problem.data.matrix.n_columns * problem.likelihood.predictors
+        # A row each for the lasso, the ridge, and the lower and upper bounds.
+        self.penalty = np.zeros((4, size))
+        self.penalty[LOW], self.penalty[HIGH] = -np.inf, np.inf
+        if problem.bounds is not None:
+            self.penalty[LOW:] = problem.bounds
+        for row, values in ((LASSO, problem.lasso), (RIDGE, problem.ridge)):
+            if values is not None:
+                self.penalty[row] = values
+        self.origin = np.zeros(size)
+        self.origin[problem.places] = problem.null_start().clip(*self.penalty[LOW:])[problem.places]
+        self.is_quadratic = problem.is_least_squares
+
+    def _begin(self, loss: float) -> None:
+        """Note the loss at the start, which sets the scale of the tolerance."""
+        if not math.isfinite(loss):
+            raise NotFinite
+        self.value = loss
+        self.tolerance = tolerance_for(self.problem, self.settings.tol, abs(loss))
+
+    def _minimise(self, x: Floats, penalty: Floats, target: float) -> tuple[float, bool]:
+        raise NotImplementedError
+
+    def _try(self, x: Floats) -> float:
+        """The loss at x."""
+        raise NotImplementedError
+
+    def _accept(self, x: Floats, loss: float, surprised: bool) -> None:
+        """Move the anchor to the point last tried."""
+        raise NotImplementedError
+
+    def _null_gradient(self, penalty: Floats) -> Floats:
+        """Minimise under this penalty, and return the whole gradient of the loss there."""
+        raise NotImplementedError
+
+    def follow(self, alphas: Sequence[float]) -> Iterator[Solution]:
+        """The solution at each alpha in turn, which should descend."""
+        raise NotImplementedError
+
+    def largest_alpha(self) -> float:
+        """Fit the columns without a lasso. Returns the alpha below which others join them."""
+        held, penalty = self.penalty[LASSO] > 0, scaled(self.penalty, 0.0)
+        penalty[LOW:, held] = self.origin[held]
+        pulls = self._pulls(self._null_gradient(penalty)) * held
+        return float(pulls.max(initial=0.0))
+
+    def _pulls(self, gradient: Floats) -> Floats:
+        """The alpha below which each coefficient would leave zero; the last axis is the places."""
+        lasso, _, low, high = self.penalty
+        if self.problem.bounds is not None:
+            gradient = np.maximum(gradient * (low < 0), -gradient * (high > 0))
+        return abs(gradient) / np.where(lasso > 0, lasso, np.inf)
+
+    def _descend(self, start: Floats, penalty: Floats) -> Solution:
+        last_gain, exact = 0.0, self.problem.likelihood.exact_curvature
+        value = self.loss + penalty_value(penalty, self.anchor)
+        for _ in range(min(self.settings.max_iter, MAX_NEWTON_STEPS)):
+            x, target = start.copy(), self.tolerance.target(min(value, self.value, key=abs))
+            gain, solved = self._minimise(x, penalty, self.margin * target)
+            if not math.isfinite(gain):
+                raise NotFinite
+            # What a step leaves is about its gain times the ratio of the last two gains.
+            shrinkage = min(10 * gain / last_gain, 1.0) if last_gain > 0 else 1.0
+            left = gain * max(shrinkage, self.model_error) if exact else 30 * gain
+            near = (solved and self.is_quadratic) or left <= target
+            if near and self.trusts_last_step:
+                value -= gain
+                return self._finish(x, value, value - penalty_value(penalty, x), True)
+            if not self._search_line(x, penalty, value, gain):
+                near = gain <= 100 * self.tolerance.acceptable(value)
+                return self._finish(self.anchor, value, self.loss, near)
+            value = self.loss + penalty_value(penalty, self.anchor)
+            if near:
+                return self._finish(self.anchor, value, self.loss, True)
+            self.settings.progress.record(value, gain, target)
+            start, last_gain = self.anchor, gain
+        return self._finish(self.anchor, value, self.loss, False)
+
+    def _finish(self, x: Floats, value: float, loss: float, converged: bool) -> Solution:
+        self.value = value
+        return Solution(x, value, loss, converged)
+
+    def _search_line(self, x: Floats, penalty: Floats, value: float, gain: float) -> bool:
+        step, noise = 1.0, 1e-14 * abs(value)
+        for _ in range(MAX_BACKTRACKS):
+            trial = x if step == 1 else self.anchor + step * (x - self.anchor)
+            loss = self._try(trial)
+            fall = value - loss - penalty_value(penalty, trial)
+            if fall >= 1e-4 * step * gain - noise:
+                self._accept(trial, loss, abs(fall - gain) > 0.2 * gain + 1e4 * noise)
+                return True
+            if step * gain <= noise:
+                break
+            step *= 0.3
+        return False
+
+
+class MatrixSolver(ProximalNewton):
+    """With the Hessian of all columns, which secants keep up to date for as long as that pays."""
+
+    # Sweeps over a matrix cost little beside a pass.
+    forcing = 1e-6
+    margin = 1e-3
+
+    def __init__(self, problem: Problem, settings: Settings, start: Floats | None) -> None:
+        super().__init__(problem, settings)
+        self.places, self.whole = problem.places, self.origin.copy()
+        self.rebuild_cost = HessianObjective(problem).curvature_cost
+        self.trusts_last_step = self.is_quadratic or (
+            problem.likelihood.exact_curvature and LINKS[problem.link].unitless
+        )
+        self._rebuild(self.origin[self.places])
+        self.x = self.anchor
+        if start is not None:
+            self.x = start.clip(*self.penalty[LOW:])[self.places]
+            if not math.isfinite(self.loss):
+                self._rebuild(self.x)
+        self._begin(self.loss + 0 * self.hessian.trace())
+
+    def _try(self, x: Floats, mode: int = NO_CURVATURE) -> float:
+        self.whole[self.places] = x
+        self.sums = self.problem.data.sums(self.problem.likelihood, self.whole, mode)
+        return self.sums.loss
+
+    def _rebuild(self, x: Floats) -> None:
+        self.anchor, self.loss = x, self._try(x, FULL)
+        self.gradient = self.sums.gradient[self.places]
+        self.padded = np.zeros((len(x), -(-len(x) // 8) * 8))
+        self.hessian = self.padded[:, : len(x)]
+        whole = symmetric(lower_hessian(self.problem, self.sums.curvature))
+        self.hessian[:] = whole[self.places][:, self.places]
+        self.model_error, self.wasted = 1e-3, 0.0
+
+    def _accept(self, x: Floats, loss: float, surprised: bool) -> None:
+        # A new Hessian is due once the passes that it might have saved have cost as much.
+        self.wasted += 1 + surprised * (1 + self.rebuild_cost / 3)
+        if self.wasted > self.rebuild_cost + 1 or not self.problem.likelihood.exact_curvature:
+            self._rebuild(x)
+            return
+        gradient = self.sums.gradient[self.places]
+        step, change = x - self.anchor, gradient - self.gradient
+        expected = np.einsum("ij,j", self.hessian, step)
+        actual, modelled = dot(step, change), dot(step, expected)
+        if 0 < 0.1 * modelled < actual < 10 * modelled and modelled > 1e-18 * abs(loss):
+            self.hessian += np.outer(change, change / actual)
+            self.hessian -= np.outer(expected, expected / modelled)
+        self.anchor, self.loss, self.gradient, self.model_error = x, loss, gradient, 0.03
+
+    def _minimise(self, x: Floats, penalty: Floats, target: float) -> tuple[float, bool]:
+        forcing = 0.0 if self.is_quadratic else self.forcing
+        model = Quadratic.of_matrix(self.padded)
+        return model.minimise(x, self.anchor, self.gradient, None, penalty, target, forcing)
+
+    def _spread(self, values: Floats) -> Floats:
+        whole = np.zeros(len(self.origin))
+        whole[self.places] = values
+        return whole
+
+    def _null_gradient(self, penalty: Floats) -> Floats:
+        self.x = self._descend(self.anchor, penalty.take(self.places, axis=1)).x
+        return self._spread(self.gradient + np.einsum("ij,j", self.hessian, self.x - self.anchor))
+
+    def follow(self, alphas: Sequence[float]) -> Iterator[Solution]:
+        penalty = self.penalty.take(self.places, axis=1)
+        for alpha in alphas:
+            self.wasted = max(self.wasted - 1, 0)  # any model needs one pass for each alpha
+            solution = self._descend(self.x, scaled(penalty, alpha))
+            self.x = solution.x
+            yield solution._replace(x=self._spread(solution.x))

@@ -1,0 +1,174 @@
+"""From the arguments of `fit` to a problem."""
+
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import numpy as np
+
+from fastglm.core.errors import InputError, ParameterError
+from fastglm.core.resources import require_memory
+from fastglm.core.types import Array, Floats, Indices, Mask
+from fastglm.design._matrix import Matrix
+from fastglm.design.missing import incomplete_rows
+from fastglm.design.schema import Schema, learn_schema, listed_factors
+from fastglm.design.tables import Table, as_table
+from fastglm.families.distributions import Distribution
+from fastglm.linear.data import Data
+from fastglm.linear.inputs import dropped_rows, read_offset, read_weights
+from fastglm.linear.parameters import LinearParameters
+from fastglm.linear.predictor import Predictor
+from fastglm.linear.problem import Problem
+
+if TYPE_CHECKING:
+    from fastglm.design.formula import Formula
+
+# L-BFGS keeps about this many vectors of coefficients.
+VECTORS_PER_FIT = 32
+
+
+class Batch(NamedTuple):
+    """What `partial_fit`, or a fitted model's statistics, know before they read the rows."""
+
+    classes: Array | None
+    earlier: Predictor | None
+
+
+class Response(NamedTuple):
+    """y as the kernels take it, for `rows`: those that have weight, or None for all."""
+
+    y: Floats
+    rows: Indices | None
+    # For every row of X, with class weights and the like multiplied in.
+    weights: Floats | None
+    distribution: Distribution
+    link: str
+    # Attributes for the fitted model, such as `classes_`.
+    results: dict[str, Any]
+
+
+class Posed(NamedTuple):
+    schema: Schema
+    problem: Problem
+    # The attributes that the input alone decides.
+    results: dict[str, Any]
+    formula: "Formula | None"
+    n_rows: int
+    # As it was passed, or from the formula.
+    y: Any
+
+
+class Reader(LinearParameters):
+    def _read_response(
+        self, y: Any, n_rows: int, weights: Floats | None, batch: Batch | None
+    ) -> Response:
+        raise NotImplementedError
+
+    def _pose(self, X: Any, y: Any, sample_weight: Any, offset: Any, batch: Batch | None) -> Posed:
+        """Check the input, and learn its schema unless an earlier fit has."""
+        if batch and batch.earlier:
+            return self._pose_again(X, y, sample_weight, offset, batch, batch.earlier)
+        table, draft, dropped = as_table(X), None, None
+        if not table.n_rows or not table.n_columns:
+            raise InputError(
+                f"X has 0 {'feature' if table.n_rows else 'sample'}(s) "
+                f"(shape={table.n_rows, table.n_columns}) while a minimum of 1 is required."
+            )
+        roles, intercept = self._find_roles(table, offset), self.fit_intercept
+        if self.formula is not None:
+            from fastglm.design.formula_terms import learn_formula, parse_formula
+
+            draft = parse_formula(self.formula, table, roles, self.categorical, self.missing)
+            y = draft.formula.read_response(X, table, y)
+            intercept = intercept and draft.formula.intercept
+            if offset is not None and "offset" in draft.formula.role_nodes:
+                raise ParameterError(
+                    "An offset was passed to fit, and the formula has one. Use one."
+                )
+        if self.missing == "drop":
+            incomplete = self._incomplete_rows(table, roles, draft and draft.formula)
+            dropped = dropped_rows(incomplete, y, sample_weight, offset)
+        weights = read_weights(table, roles, sample_weight, dropped)
+        response = self._read_response(y, table.n_rows, weights, batch)
+        weights, results, streaming = response.weights, response.results, batch is not None
+        intercept = intercept or response.distribution.needs_intercept
+        results["n_features_in_"] = table.n_columns
+        if table.keys is not None and all(isinstance(key, str) for key in table.keys):
+            results["feature_names_in_"] = np.array(table.keys, dtype=object)
+        results["n_dropped_"] = 0 if dropped is None else int(dropped.sum())
+        if draft is None:
+            formula = None
+            schema, matrix = learn_schema(
+                table, roles, self.categorical, weights, streaming, self.missing, self.base_levels
+            )
+        else:
+            made, schema, matrix = learn_formula(
+                draft, table, weights, intercept, self.base_levels, streaming
+            )
+            table, formula, roles = made, made.formula, schema.roles
+        problem = self._problem(table, roles, schema, matrix, response, offset, intercept)
+        return Posed(schema, problem, results, formula, table.n_rows, y)
+
+    def _pose_again(
+        self, X: Any, y: Any, sample_weight: Any, offset: Any, batch: Batch, earlier: Predictor
+    ) -> Posed:
+        name, schema, formula = type(self).__name__, earlier.schema, earlier.formula
+        earlier.check_offset(offset, name)
+        opened, y, weights = earlier.open_with_outcome(X, y, sample_weight, offset, "error", name)
+        table, roles = opened.table, schema.roles_in(opened.moved)
+        response = self._read_response(y, table.n_rows, weights, batch)
+        response.results["n_dropped_"] = (
+            0 if opened.incomplete is None else int(opened.incomplete.sum())
+        )
+        matrix = earlier.matrix(opened, False, response.weights, for_fit=True)
+        intercept = self.fit_intercept and (formula is None or formula.intercept)
+        intercept = intercept or response.distribution.needs_intercept
+        likelihood = response.distribution.likelihood(
+            response.link, response.y.size // len(response.y)
+        )
+        if likelihood.predictors != earlier.coef.shape[1]:
+            raise InputError(
+                f"y has shape {response.y.shape}, unlike the y that the model has seen."
+            )
+        problem = self._problem(table, roles, schema, matrix, response, offset, intercept)
+        return Posed(schema, problem, response.results, formula, table.n_rows, y)
+
+    def _incomplete_rows(self, table: Table, roles: dict[str, int], formula: Any) -> Mask:
+        if formula is not None:
+            return formula.incomplete_rows(table, formula.role_nodes)
+        listed, everything = listed_factors(table, self.categorical, roles), range(table.n_columns)
+        factors = {at for at in everything if at in listed or table.kind(at) != "number"}
+        return incomplete_rows(table, [at for at in everything if at not in factors], factors)
+
+    def _problem(
+        self,
+        table: Table,
+        roles: dict[str, int],
+        schema: Schema,
+        matrix: Matrix,
+        response: Response,
+        offset: Any,
+        intercept: bool,
+    ) -> Problem:
+        y, rows, weights, distribution, link, _ = response
+        likelihood = distribution.likelihood(link, y.size // len(y))
+        if "exposure" in roles and (link not in ("log", "cloglog") or likelihood.ordered):
+            raise ParameterError(f"exposure needs the log link, not {link}. Use offset instead.")
+        offset = read_offset(table, roles, offset, likelihood.predictors, rows, fitting=True)
+        require_memory(
+            8 * VECTORS_PER_FIT * matrix.n_columns * likelihood.predictors,
+            f"A fit of {matrix.n_columns:,} x {likelihood.predictors:,} coefficients",
+            "Use fewer columns, levels or classes.",
+        )
+        if rows is not None and weights is not None:
+            matrix, weights = matrix.take(rows), weights[rows]
+        if likelihood.n_cuts:
+            matrix = matrix.widened(likelihood.n_cuts)
+        data = Data.of(matrix.centred() if intercept else matrix, y, weights, offset)
+        columns = schema.columns(intercept, drop_base=True)
+        if not len(columns):
+            raise ParameterError("The model has no terms and no intercept, so nothing to fit.")
+        problem = Problem(data, distribution, link, likelihood, columns)
+        if self.solver == "normal" and not problem.is_least_squares:
+            raise ParameterError(
+                "solver='normal' solves least squares only. Use 'auto', 'newton' or 'lbfgs'."
+            )
+        return problem
