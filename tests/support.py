@@ -21,6 +21,7 @@ MODELS = {
     "poisson": fastglm.PoissonRegression,
     "logistic": fastglm.LogisticRegression,
     "softmax": fastglm.SoftmaxRegression,
+    "ordinal": fastglm.OrdinalRegression,
     "probit": lambda **options: fastglm.GLM("binomial", link="probit", **options),
     "gamma": lambda **options: fastglm.GLM("gamma", **options),
     "tweedie": lambda **options: fastglm.GLM(fastglm.Tweedie(1.5), **options),
@@ -36,6 +37,8 @@ def outcome(kind, eta, rng):
         return (eta + rng.logistic(size=len(eta)) > 0).astype(float)
     if kind == "softmax":
         return (np.outer(eta, [-1, 0, 1]) + rng.gumbel(size=(len(eta), 3))).argmax(axis=1)
+    if kind == "ordinal":
+        return np.searchsorted([-1, 0, 1.5], eta + rng.logistic(size=len(eta)))
     if kind == "gamma":
         return rng.gamma(2, np.exp(eta) / 2)
     if kind == "tweedie":

@@ -11,17 +11,19 @@ from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
 
 from fastglm.core import _scan
+from fastglm.design._columns import Columns
 from fastglm.design._matrix import Matrix, tally_codes
-from fastglm.design._tile import first_non_finite, read_rows, widen_ranges
-from fastglm.families._likelihoods import Likelihood, saturated_poisson
+from fastglm.design._tile import add_rows_by_group, first_non_finite, read_rows, widen_ranges
+from fastglm.families._likelihoods import Likelihood, RowTerms, ordered_probabilities, saturated_poisson
 from fastglm.families.links import LINKS
+from fastglm.linear._coordinates import Quadratic, penalty_value
 from fastglm.linear._diagonal import CentredDiagonal
 from fastglm.linear._passes import DIAGONAL, FULL, MEAN, PREDICTOR, PROBABILITIES, TOP_CLASS
-from fastglm.linear.data import Data, predict
+from fastglm.linear.data import Data, predict, transposed_product
 from fastglm.linear.objectives import softmax_hessian
 from fastglm.optim._cholesky import Cholesky
 from fastglm.optim._secants import Secants
-from fastglm.reference import design, families, linear, optim
+from fastglm.reference import coordinates, design, families, linear, optim
 from tests.support import seeds
 
 DTYPES = ["f8", "f4", "i1", "i2", "i4", "i8", "u1", "u2", "u4", "u8", "?"]
@@ -120,6 +122,117 @@ def test_passes(layout, k, most_rows, most_width, seed):
     expected = [families.softmax(row if k > 1 else [0, *row]) for row in eta]
     assert_allclose(data.predict(likelihood, coef, PROBABILITIES), expected, 1e-12)
     assert_array_equal(data.predict(likelihood, coef, TOP_CLASS), np.argmax(expected, axis=1))
+
+
+@pytest.mark.parametrize("layout", LAYOUTS)
+@pytest.mark.parametrize("link", ["logit", "probit", "cloglog"])
+@settings(max_examples=4)
+@given(seeds, st.integers(1, 300), st.integers(1, 12), st.integers(2, 6))
+def test_ordinal_passes(layout, link, seed, n_rows, width, n_classes):
+    rng = np.random.default_rng(seed)
+    matrix, rows = random_matrix(rng, layout, n_rows, width)
+    n, likelihood = len(rows), Likelihood("ordinal", link, n_classes)
+    cuts = rng.uniform(0.1, 0.3, n_classes - 2).cumsum()
+    coef = np.append(rng.normal(0, 0.04, matrix.n_columns), cuts)
+    y, weights, offset = rng.integers(n_classes, size=n), rng.random(n), rng.normal(0.5, 0.3, n)
+    data = Data.of(matrix.widened(len(cuts)), y.astype(float), weights, offset)
+    loss, gradient, hessian = linear.ordinal_sums(rows, link, y, data.shares(), offset, coef)
+
+    full = data.sums(likelihood, coef, FULL)
+    assert_allclose(full.loss, loss, rtol=1e-10)
+    assert_allclose(full.gradient, gradient, atol=1e-9)
+    assert_allclose(np.tril(full.curvature[0, :, : len(coef)]), np.tril(hessian), atol=1e-8)
+    linears, squares = data.sums(likelihood, coef, DIAGONAL).curvature[:, :, 0]
+    assert_allclose([linears, squares], [hessian[0], np.diagonal(hessian)], atol=1e-8)
+
+    out, thresholds = np.empty((n, n_classes)), np.append(0, cuts)
+    ordered_probabilities(link, thresholds, offset, out, True, 0, n)
+    losses = [families.ordinal_loss(link, thresholds, *row)[0] for row in zip(offset, y, strict=True)]
+    assert_allclose(-out[np.arange(n), y], losses, rtol=1e-10)
+    terms = RowTerms(likelihood, data.y, weights)
+    terms.eta[:] = offset
+    assert_allclose(terms.losses(cuts), weights * losses, rtol=1e-10)
+
+
+@pytest.mark.parametrize("label", range(3))
+@pytest.mark.parametrize("link", ["logit", "probit", "cloglog"])
+def test_ordinal_tails_against_high_precision(link, label):
+    def below(z):
+        if link == "cloglog":
+            return -mpmath.expm1(-mpmath.exp(z))
+        return mpmath.ncdf(z) if link == "probit" else 1 / (1 + mpmath.exp(-z))
+
+    def loss(eta):
+        return -mpmath.log(np.diff([0, below(-eta), below(mpmath.mpf(1.5) - eta), 1])[label])
+
+    likelihood = Likelihood("ordinal", link, 3)
+    far = {"logit": (-600, 600), "probit": (-35, 35), "cloglog": (-4.5, 600)}[link]
+    with mpmath.workdps(400):
+        for eta in (*far, far[0] / 8, far[1] / 8, 0.7):
+            ours = likelihood.derivatives(np.array([eta]), np.array([label]), np.ones(1), np.array([1.5]))
+            exact = list(map(float, mpmath.diffs(loss, mpmath.mpf(eta), 2, h=mpmath.mpf(10) ** -30)))
+            assert_allclose([ours[0], ours[1].item(), ours[2].item()], exact, 1e-7, 1e-200)
+
+
+@pytest.mark.parametrize("layout", LAYOUTS)
+@settings(max_examples=8)
+@given(seeds, st.sampled_from([(200, 9), (9, 1100)]), st.integers(1, 9))
+def test_products_by_columns(layout, seed, shape, k):
+    rng = np.random.default_rng(seed)
+    matrix, rows = random_matrix(rng, layout, *shape)
+    values, groups = rng.normal(size=(k, len(rows))), rng.integers(3, size=len(rows))
+    expected = design.transposed_product(rows, values.tolist())
+    assert_allclose(transposed_product(matrix, values), expected, atol=1e-11)
+    add_rows_by_group(matrix, values[0], groups, sums := np.zeros((3, matrix.n_columns)))
+    assert_allclose(sums, design.sums_by_group(rows, values[0], groups, 3), atol=1e-11)
+
+    columns = Columns(matrix, rng.dirichlet(np.ones(len(rows))), 0)
+    everything, coef = np.arange(matrix.n_columns), rng.normal(size=matrix.n_columns)
+    columns.fetch(everything[columns.lacking(everything)])
+    columns.add_product(everything, coef, eta := np.zeros((1, columns.step)))
+    assert_allclose(eta[0, : len(rows)], (rows - columns.means) @ coef, atol=1e-11)
+
+
+@pytest.mark.parametrize("form", ["matrix", "columns", "coupled"])
+@settings(max_examples=12)
+@given(seed=seeds, layout=st.sampled_from(LAYOUTS))
+def test_coordinate_descent(form, seed, layout):
+    rng = np.random.default_rng(seed)
+    matrix, rows = random_matrix(rng, layout, 40, 3)
+    n, k, X = len(rows), 3 if form == "coupled" else 1, np.array(rows)
+    columns, size = Columns(matrix, None, 0), k * matrix.n_columns
+    columns.fetch(np.arange(1, matrix.n_dense))
+    weights, residuals = np.zeros((2, k, columns.step))
+    weights[:, :n], residuals[:, :n] = rng.dirichlet([2, 2, 2], n).T[:k], rng.normal(size=(k, n))
+    by_row = np.einsum("ai,ab->iab", weights, np.eye(k))
+    by_row -= (k > 1) * np.einsum("ai,bi->iab", weights, weights)
+    hessian = np.einsum("ij,iab,il->jalb", X, by_row[:n], X).reshape(size, size)
+    gradient = (X.T @ residuals[:, :n].T).ravel()
+    limits = rng.choice([0, 0.2, np.inf], (2, size)) * [[-1], [1]]
+    penalty = np.vstack([rng.choice([0, 1, 3], size), rng.uniform(1, 2, size), limits])
+    anchor, x = rng.normal(size=(2, size)).clip(*limits)
+
+    if form == "matrix":
+        model = Quadratic.of_matrix(np.pad(hessian, ((0, 0), (0, -size % 8))))
+        gain, solved = model.minimise(x, anchor, gradient, None, penalty, 1e-16, 0)
+    else:
+        model = Quadratic.of_columns(columns, np.arange(size), weights, weights if k > 1 else None)
+        gain, solved = model.minimise(x, anchor, 0 * gradient, residuals, penalty, 1e-16, 0)
+    twin = coordinates.minimise(*(a.tolist() for a in (hessian, gradient, anchor, penalty)), 700)
+    assert solved
+    assert_allclose(x, twin[0], atol=1e-6)
+    assert_allclose(gain, twin[1], rtol=1e-10)
+    assert_allclose(penalty_value(penalty, x), coordinates.penalty_value(penalty, x))
+
+
+def test_column_kernels_check_their_indices():
+    columns = Columns(Matrix(3, np.ones((3, 2))), None, 0)
+    with pytest.raises(IndexError, match="not been fetched"):
+        Quadratic.of_columns(columns, np.arange(3), np.ones((1, 8)), None)
+    with pytest.raises(IndexError):
+        columns.fetch(np.array([3]))
+    with pytest.raises(ValueError, match="no columns for the thresholds"):
+        Data.of(Matrix(3), np.zeros(3)).sums(Likelihood("ordinal", "logit", 4), np.ones(1), FULL)
 
 
 def test_class_numbers_equal_one_hot_rows():

@@ -21,6 +21,8 @@ NOISY = "a weight changes a row's step, while copies change the number and order
 
 
 def exceptions(estimator):
+    if isinstance(estimator, fastglm.OrdinalRegression):
+        return {"check_classifiers_classes": "text labels have no order"}
     checks = (f"check_sample_weight_equivalence_on_{form}_data" for form in ("dense", "sparse"))
     return dict.fromkeys(checks, NOISY) if estimator.solver != "auto" else {}
 

@@ -84,7 +84,11 @@ def parse_formula(
             terms += [list(parts)] if None not in parts.values() else []
     if any(len(term.factors) > 1 for term in left or ()):
         raise ParameterError("The left side of a formula takes arithmetic only within I(...).")
-    targets = [compile_part(term.factors[0], False) for term in left or ()]
+    # A lone name need not be a column yet, since y may be passed in its place.
+    targets = [
+        ["column", part.expr] if part.eval_method.value == "lookup" else compile_part(part, False)
+        for part in (term.factors[0] for term in left or ())
+    ]
     response = ["call", "cbind", targets, {}] if targets[1:] else next(iter(targets), None)
     for target in targets:
         if target is not None and _learns(target):

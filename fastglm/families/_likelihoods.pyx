@@ -280,7 +280,7 @@ def ordered_probabilities(
             x, lower = load_first(given + start, lanes), splat(-INFINITY)
             for c in range(last + 1):
                 upper = edges[c] - x if c < last else splat(INFINITY)
-                lower = _band(code, lower, upper).log
+                lower = _band(code, lower, upper).log + 0. * x  # NaN for a missing eta
                 store(results, lower if in_logs else exp(lower))
                 for i in range(lanes):
                     target[(start + i) * (last + 1) + c] = results[i]

@@ -77,6 +77,16 @@ cdef inline void _pass_on_cuts(Context* z, Py_ssize_t start, Py_ssize_t count) n
             )
 
 
+cdef inline double _cut_excess(Context* z, Py_ssize_t start, Py_ssize_t i) noexcept nogil:
+    """How far a unit step would move the row's thresholds, and the logs of their gaps."""
+    cdef const double* x = z.x + (start + i) * z.width + z.first_cut
+    cdef Py_ssize_t c
+    cdef double total = 0
+    for c in range(z.n_cuts):
+        total += fabs(x[c] * z.rows.gradient[i]) * max(z.edges[c + 2] - z.edges[c + 1], 1)
+    return total
+
+
 cdef double forward(Context* z, Py_ssize_t start, Py_ssize_t count) noexcept nogil:
     """Add the dense part to eta; leave each row's weighted d loss / d eta; return the loss."""
     cdef Rows* rows = &z.rows
@@ -122,7 +132,10 @@ cdef double forward(Context* z, Py_ssize_t start, Py_ssize_t count) noexcept nog
             for c in range(z.k):
                 at = c * TILE_ROWS + i
                 excess = max(excess, rows.curvature[at], z.unitless * fabs(rows.gradient[at]))
-            excess *= z.damping * z.lengths[start + i]
+            excess *= z.lengths[start + i]
+            if z.n_cuts:
+                excess += _cut_excess(z, start, i)
+            excess *= z.damping
             if excess > 1:
                 for c in range(z.k):
                     rows.gradient[c * TILE_ROWS + i] /= excess

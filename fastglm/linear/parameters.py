@@ -132,6 +132,7 @@ class LinearParameters(Estimator):
             type(self.l1_ratio) is float
             and not self.l1_ratio
             and self.penalty_factor is self.bounds is None
+            and type(self.standardize) is str
             and self.standardize == "auto"
             and self.alpha not in CROSS_VALIDATED
         )

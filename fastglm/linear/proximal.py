@@ -162,13 +162,13 @@ class MatrixSolver(ProximalNewton):
         self.trusts_last_step = self.is_quadratic or (
             problem.likelihood.exact_curvature and LINKS[problem.link].unitless
         )
-        self._rebuild(self.origin[self.places])
-        self.x = self.anchor
+        self.x, cold = self.origin[self.places], math.nan
         if start is not None:
-            self.x = start.clip(*self.penalty[LOW:])[self.places]
-            if not math.isfinite(self.loss):
-                self._rebuild(self.x)
-        self._begin(self.loss + 0 * self.hessian.trace())
+            warm, cold = start.clip(*self.penalty[LOW:])[self.places], self._try(self.x)
+            if not self._try(warm) >= cold and math.isfinite(self.sums.loss):
+                self.x = warm
+        self._rebuild(self.x)
+        self._begin((cold if math.isfinite(cold) else self.loss) + 0 * self.hessian.trace())
 
     def _try(self, x: Floats, mode: int = NO_CURVATURE) -> float:
         self.whole[self.places] = x

@@ -57,3 +57,18 @@ def summarize(values: Vector, weights: Vector) -> tuple[float, float, float]:
 
 def count_between(values: Vector, low: float, high: float) -> int:
     return sum(low < value < high for value in values)
+
+
+def transposed_product(rows: Rows, values: Rows) -> list[list[float]]:
+    """X' values', for a list of vectors with a value for each row."""
+    return [
+        [math.fsum(x * v for x, v in zip(column, vector, strict=True)) for vector in values]
+        for column in zip(*rows, strict=True)
+    ]
+
+
+def sums_by_group(rows: Rows, values: Vector, groups: Sequence[int], n_groups: int) -> Rows:
+    sums = [[0.0] * len(rows[0]) for _ in range(n_groups)]
+    for row, value, group in zip(rows, values, groups, strict=True):
+        sums[group] = [total + value * x for total, x in zip(sums[group], row, strict=True)]
+    return sums

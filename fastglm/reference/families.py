@@ -93,6 +93,27 @@ def softmax_loss(eta: Sequence[float], y: Sequence[float]) -> Derivatives:
     )
 
 
+def ordinal_loss(link: str, thresholds: Sequence[float], eta: float, label: int) -> Derivatives:
+    """-log P(class), with derivatives in eta and then in each threshold."""
+    size = 1 + len(thresholds)
+    probability, first = float(label == len(thresholds)), [0.0] * size
+    second = [[0.0] * size for _ in range(size)]
+    for at, sign in ((label, 1), (label - 1, -1)):
+        if 0 <= at < len(thresholds):
+            value, slope, bend = inverse_link(link, thresholds[at] - eta)
+            probability += sign * value
+            for a, way in ((0, -1), (1 + at, 1)):
+                first[a] += sign * way * slope
+                for b, other_way in ((0, -1), (1 + at, 1)):
+                    second[a][b] += sign * way * other_way * bend
+    gradient = [-value / probability for value in first]
+    curvature = [
+        [gradient[a] * gradient[b] - second[a][b] / probability for b in range(size)]
+        for a in range(size)
+    ]
+    return -math.log(probability), gradient, curvature
+
+
 def saturated_poisson(y: Sequence[float], weights: Sequence[float]) -> float:
     terms = (_log_ratio(count, 1) - count - math.lgamma(count + 1) for count in y)
     return math.fsum(term * weight for term, weight in zip(terms, weights, strict=True))
