@@ -16,7 +16,7 @@ from fastglm.design._matrix import Matrix, tally_codes
 from fastglm.design._tile import add_rows_by_group, first_non_finite, read_rows, widen_ranges
 from fastglm.families._likelihoods import Likelihood, RowTerms, ordered_probabilities, saturated_poisson
 from fastglm.families.links import LINKS
-from fastglm.linear._coordinates import Quadratic, penalty_value
+from fastglm.linear._coordinates import Quadratic, extrapolate, penalty_value
 from fastglm.linear._diagonal import CentredDiagonal
 from fastglm.linear._passes import DIAGONAL, FULL, MEAN, PREDICTOR, PROBABILITIES, TOP_CLASS
 from fastglm.linear.data import Data, predict, transposed_product
@@ -182,7 +182,7 @@ def test_products_by_columns(layout, seed, shape, k):
     matrix, rows = random_matrix(rng, layout, *shape)
     values, groups = rng.normal(size=(k, len(rows))), rng.integers(3, size=len(rows))
     expected = design.transposed_product(rows, values.tolist())
-    assert_allclose(transposed_product(matrix, values), expected, atol=1e-11)
+    assert_allclose(transposed_product(matrix, values).T, expected, atol=1e-11)
     add_rows_by_group(matrix, values[0], groups, sums := np.zeros((3, matrix.n_columns)))
     assert_allclose(sums, design.sums_by_group(rows, values[0], groups, 3), atol=1e-11)
 
@@ -223,6 +223,7 @@ def test_coordinate_descent(form, seed, layout):
     assert_allclose(x, twin[0], atol=1e-6)
     assert_allclose(gain, twin[1], rtol=1e-10)
     assert_allclose(penalty_value(penalty, x), coordinates.penalty_value(penalty, x))
+    assert_allclose(extrapolate(x, anchor, 2, penalty), coordinates.extrapolate(x, anchor, 2, penalty))
 
 
 def test_column_kernels_check_their_indices():

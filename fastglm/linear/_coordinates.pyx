@@ -12,7 +12,7 @@ from libc.stdlib cimport calloc, free
 from libc.string cimport memcpy, memset
 
 from fastglm.core._arrays cimport (
-    allocate, doubles, doubles_or_null, indices_below, release, writable_doubles,
+    allocate, data_of, doubles, doubles_or_null, empty, indices_below, release, writable_doubles,
 )
 from fastglm.core._vector cimport padded
 from fastglm.design._columns cimport Column, Columns, add_column, column_dot, weighted_dot
@@ -58,6 +58,21 @@ def penalty_value(penalty, x):
     for j in range(size):
         total += lasso[j] * fabs(b[j]) + 0.5 * lasso[size + j] * b[j] * b[j]
     return total
+
+
+def extrapolate(x, before, double share, penalty):
+    """x + share (x - before), held within the bounds, and at zero where the lasso's sign turns."""
+    cdef Py_ssize_t j, size = len(x)
+    cdef const double* now = doubles(x, size)
+    cdef const double* then = doubles(before, size)
+    cdef const double* lasso = doubles(penalty, 4 * size)
+    cdef cnp.ndarray result = empty(size)
+    cdef double guess
+    for j in range(size):
+        guess = now[j] + share * (now[j] - then[j])
+        guess = 0 if guess * now[j] <= 0 and lasso[j] > 0 else guess
+        data_of(result)[j] = min(max(guess, lasso[2 * size + j]), lasso[3 * size + j])
+    return result
 
 
 @cython.final

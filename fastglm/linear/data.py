@@ -181,15 +181,15 @@ def weighted_gram(matrix: Matrix, weights: Floats) -> Floats:
 
 
 def transposed_product(matrix: Matrix, values: Floats) -> Floats:
-    """X' values', as (columns, k), for (k, rows) values."""
+    """values @ X, for (k, rows) values."""
     k, values = len(values), np.ascontiguousarray(values)
     if matrix.n_dense > 2 * STRIP_WIDTH and not matrix.entries_per_row:
-        out = np.zeros((matrix.n_columns, k))
+        out = np.zeros((k, matrix.n_columns))
 
         def fill(first: int) -> None:
             last = min(first + STRIP_WIDTH, matrix.n_dense)
             part = transposed_product(matrix.strip(first, last), values)
-            out[0], out[first:last] = part[0], part[1:]
+            out[:, 0], out[:, first:last] = part[:, 0], part[:, 1:]
 
         parallel_map(fill, range(1, matrix.n_dense, STRIP_WIDTH), matrix.n_rows * STRIP_WIDTH / 4)
         return out
@@ -200,7 +200,7 @@ def transposed_product(matrix: Matrix, values: Floats) -> Floats:
         lambda out, start, stop: add_transposed_product(matrix, values, out, start, stop),
         state_cost=matrix.n_columns * k,
     )
-    return sum(others, total)
+    return sum(others, total).T
 
 
 def predict(

@@ -9,7 +9,7 @@ import numpy as np
 from fastglm.core._scan import dot
 from fastglm.core.types import Floats, Indices
 from fastglm.families.links import LINKS
-from fastglm.linear._coordinates import Quadratic, penalty_value
+from fastglm.linear._coordinates import Quadratic, extrapolate, penalty_value
 from fastglm.linear._passes import FULL, NO_CURVATURE
 from fastglm.linear.objectives import HessianObjective, lower_hessian, symmetric
 from fastglm.linear.problem import Problem
@@ -28,7 +28,9 @@ class Solution(NamedTuple):
 
 
 def scaled(penalty: Floats, alpha: float) -> Floats:
-    return penalty * np.array([[alpha], [alpha], [1.0], [1.0]])
+    result = penalty.copy()
+    result[:LOW] *= alpha
+    return result
 
 
 class ProximalNewton:
@@ -63,6 +65,10 @@ class ProximalNewton:
         self.origin = np.zeros(size)
         self.origin[problem.places] = problem.null_start().clip(*self.penalty[LOW:])[problem.places]
         self.is_quadratic = problem.is_least_squares
+        self.lasso_reciprocals = 1 / np.where(self.penalty[LASSO] > 0, self.penalty[LASSO], np.inf)
+        self.pulls = np.zeros(size)
+        # The alphas of the last solution, and of the one before it.
+        self.alpha, self.alpha_before = math.inf, math.inf
 
     def _begin(self, loss: float) -> None:
         """Note the loss at the start, which sets the scale of the tolerance."""
@@ -87,22 +93,30 @@ class ProximalNewton:
         raise NotImplementedError
 
     def follow(self, alphas: Sequence[float]) -> Iterator[Solution]:
-        """The solution at each alpha in turn, which should descend."""
+        """The solution at each alpha in turn, which should fall. Its x lasts until the next."""
         raise NotImplementedError
 
     def largest_alpha(self) -> float:
         """Fit the columns without a lasso. Returns the alpha below which others join them."""
         held, penalty = self.penalty[LASSO] > 0, scaled(self.penalty, 0.0)
         penalty[LOW:, held] = self.origin[held]
-        pulls = self._pulls(self._null_gradient(penalty)) * held
-        return float(pulls.max(initial=0.0))
+        self.pulls = self._pulls(self._null_gradient(penalty))
+        self.alpha = float(self.pulls.max())
+        return self.alpha
 
     def _pulls(self, gradient: Floats) -> Floats:
         """The alpha below which each coefficient would leave zero; the last axis is the places."""
-        lasso, _, low, high = self.penalty
         if self.problem.bounds is not None:
+            low, high = self.problem.bounds
             gradient = np.maximum(gradient * (low < 0), -gradient * (high > 0))
-        return abs(gradient) / np.where(lasso > 0, lasso, np.inf)
+        return abs(gradient) * self.lasso_reciprocals
+
+    def _ahead(self, x: Floats, before: Floats, alpha: float, penalty: Floats) -> Floats:
+        """A guess on the line through the last two solutions, or `x` itself if there is none."""
+        if not math.inf > self.alpha_before > self.alpha > alpha:
+            return x
+        share = min((self.alpha - alpha) / (self.alpha_before - self.alpha), 2.0)
+        return extrapolate(x, before, share, penalty)
 
     def _descend(self, start: Floats, penalty: Floats) -> Solution:
         last_gain, exact = 0.0, self.problem.likelihood.exact_curvature
@@ -153,7 +167,7 @@ class MatrixSolver(ProximalNewton):
 
     # Sweeps over a matrix cost little beside a pass.
     forcing = 1e-6
-    margin = 1e-3
+    margin = 1e-2
 
     def __init__(self, problem: Problem, settings: Settings, start: Floats | None) -> None:
         super().__init__(problem, settings)
@@ -182,7 +196,7 @@ class MatrixSolver(ProximalNewton):
         self.hessian = self.padded[:, : len(x)]
         whole = symmetric(lower_hessian(self.problem, self.sums.curvature))
         self.hessian[:] = whole[self.places][:, self.places]
-        self.model_error, self.wasted = 1e-3, 0.0
+        self.model, self.model_error, self.wasted = Quadratic.of_matrix(self.padded), 1e-3, 0.0
 
     def _accept(self, x: Floats, loss: float, surprised: bool) -> None:
         # A new Hessian is due once the passes that it might have saved have cost as much.
@@ -197,12 +211,12 @@ class MatrixSolver(ProximalNewton):
         if 0 < 0.1 * modelled < actual < 10 * modelled and modelled > 1e-18 * abs(loss):
             self.hessian += np.outer(change, change / actual)
             self.hessian -= np.outer(expected, expected / modelled)
+            self.model = Quadratic.of_matrix(self.padded)
         self.anchor, self.loss, self.gradient, self.model_error = x, loss, gradient, 0.03
 
     def _minimise(self, x: Floats, penalty: Floats, target: float) -> tuple[float, bool]:
         forcing = 0.0 if self.is_quadratic else self.forcing
-        model = Quadratic.of_matrix(self.padded)
-        return model.minimise(x, self.anchor, self.gradient, None, penalty, target, forcing)
+        return self.model.minimise(x, self.anchor, self.gradient, None, penalty, target, forcing)
 
     def _spread(self, values: Floats) -> Floats:
         whole = np.zeros(len(self.origin))
@@ -214,9 +228,10 @@ class MatrixSolver(ProximalNewton):
         return self._spread(self.gradient + np.einsum("ij,j", self.hessian, self.x - self.anchor))
 
     def follow(self, alphas: Sequence[float]) -> Iterator[Solution]:
-        penalty = self.penalty.take(self.places, axis=1)
+        penalty, before = self.penalty.take(self.places, axis=1), self.x
         for alpha in alphas:
             self.wasted = max(self.wasted - 1, 0)  # any model needs one pass for each alpha
-            solution = self._descend(self.x, scaled(penalty, alpha))
-            self.x = solution.x
-            yield solution._replace(x=self._spread(solution.x))
+            here = scaled(penalty, alpha)
+            x, value, loss, converged = self._descend(self._ahead(self.x, before, alpha, here), here)
+            self.x, before, self.alpha, self.alpha_before = x, self.x, alpha, self.alpha
+            yield Solution(self._spread(x), value, loss, converged)

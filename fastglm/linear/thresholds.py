@@ -30,6 +30,6 @@ def bordered_gram(matrix: Matrix, weights: Floats, border: Floats, corner: Float
     """The lower triangle of X'WX, with X' border' and then `corner` in the thresholds' rows."""
     gram, first = weighted_gram(matrix, weights), matrix.n_columns - len(border)
     if len(border):
-        gram[first:, :first] = transposed_product(matrix, border)[:first].T
+        gram[first:, :first] = transposed_product(matrix, border)[:, :first]
         gram[first:, first : matrix.n_columns] = corner
     return gram

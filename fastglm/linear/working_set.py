@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from fastglm.core.resources import require_memory
-from fastglm.core.types import Floats, Mask
+from fastglm.core.types import Floats, Indices, Mask
 from fastglm.design._columns import Columns
 from fastglm.families._likelihoods import (
     LOWER,
@@ -25,11 +25,11 @@ from fastglm.linear.thresholds import among_cuts, by_cut
 from fastglm.optim.objective import NotFinite
 
 # One pass over all columns checks up to this many alphas, which span at most this ratio.
-MAX_BLOCK = 8
-BLOCK_SPAN = 0.65
+MAX_BLOCK = 16
+BLOCK_SPAN = 0.45
 # The working set takes this many of the zero coefficients, and more as others become non-zero.
 CANDIDATES = 300
-CANDIDATES_PER_ACTIVE = 3
+CANDIDATES_PER_ACTIVE = 2
 # A coefficient outside the working set may have this much more gradient than its lasso absorbs.
 SLACK = 1 + 1e-8
 WAY_OUT = "Use a larger alpha, fewer columns, or a solver of gradient descent."
@@ -55,8 +55,8 @@ class ColumnSolver(ProximalNewton):
         # Checks of sparse columns cost no more than a few sweeps, so each alpha gets its own.
         cheap = matrix.n_dense < 10 * matrix.entries_per_row or pass_cost(matrix, k) < 100
         self.block_size = 1 if cheap or k > 1 else MAX_BLOCK
-        self.pulls, self.alpha = np.zeros(len(self.origin)), math.inf
-        self.earlier: tuple[float, Floats] | None = None
+        self.before = np.zeros(len(self.origin))
+        self.cut_gradient = np.zeros(problem.likelihood.n_cuts)
         self._stand_at(self.origin)
         cold = self.loss
         if start is not None:
@@ -68,14 +68,14 @@ class ColumnSolver(ProximalNewton):
     def _stand_at(self, x: Floats) -> None:
         self.x = x.copy()
         self._work_on(self.unscreened | (x != 0))
-        self.x[: len(self.eta)] += self._centring(self.x)
+        self.x[: len(self.eta)] += self._centring(self.x[self.places])
         self._move_to(self.x[self.places])
 
     def _centring(self, x: Floats) -> Floats:
-        """What centring the columns adds to the intercepts."""
+        """What centring the columns adds to the intercepts, for x on the working set."""
         k = len(self.eta)
         columns, predictors = np.divmod(self.places, k)
-        return np.bincount(predictors, self.columns.means[columns] * x[self.places], k).astype(float)
+        return np.bincount(predictors, self.columns.means[columns] * x, k).astype(float)
 
     def _work_on(self, chosen: Mask) -> None:
         self.places, k = np.flatnonzero(chosen), len(self.eta)
@@ -84,7 +84,6 @@ class ColumnSolver(ProximalNewton):
         if len(wanted):
             require_memory(8 * len(wanted) * self.columns.step, "Coordinate descent", WAY_OUT)
             self.columns.fetch(wanted)
-        self.linear = np.zeros(len(self.places))
         self.model: Quadratic | None = None
 
     def _move_to(self, x: Floats) -> None:
@@ -124,38 +123,34 @@ class ColumnSolver(ProximalNewton):
         spare[:, len(y) : len(y) + n_cuts] = vectors * np.sqrt(values.clip(0))
         self.weights[0, len(y) : len(y) + n_cuts] = 1
         gradient = by_cut(y, sides[UPPER], sides[LOWER], n_cuts).sum(axis=1)
-        self.linear[-n_cuts:] = gradient - np.einsum("ai,i", own, self.terms.gradient[0])
+        self.cut_gradient = gradient - np.einsum("ai,i", own, self.terms.gradient[0])
 
     def _minimise(self, x: Floats, penalty: Floats, target: float) -> tuple[float, bool]:
         if self.model is None:
             coupling = self.coupling if self.problem.likelihood.coupled else None
             self.model = Quadratic.of_columns(self.columns, self.places, self.weights, coupling)
         forcing = 0.0 if self.is_quadratic else self.forcing
-        return self.model.minimise(
-            x, self.anchor, self.linear, self.residuals, penalty, target, forcing
-        )
+        linear = np.zeros(len(x))
+        linear[len(x) - len(self.cut_gradient) :] = self.cut_gradient
+        return self.model.minimise(x, self.anchor, linear, self.residuals, penalty, target, forcing)
 
-    def _gradients(self, residuals: list[Floats]) -> Floats:
-        """The gradient in every coefficient, as a row for each of these (k, step) residuals."""
-        matrix, k = self.problem.data.matrix, len(self.eta)
-        products = transposed_product(matrix, np.concatenate(residuals)[:, : matrix.n_rows])
-        if not math.isfinite(products.sum()):
-            raise NotFinite
-        return (
-            products.reshape(-1, len(residuals), k).transpose(1, 0, 2).reshape(len(residuals), -1)
-        )
+    def _gradients(self, residuals: Floats) -> Floats:
+        """The gradient in every coefficient, as a row for each of some (k, step) residuals."""
+        matrix, (count, k, _) = self.problem.data.matrix, residuals.shape
+        products = transposed_product(matrix, residuals[:, :, : matrix.n_rows].reshape(count * k, -1))
+        return products.reshape(count, k, -1).transpose(0, 2, 1).reshape(count, -1)
 
     def _null_gradient(self, penalty: Floats) -> Floats:
         self.x[self.places] = self._descend(self.anchor, penalty.take(self.places, axis=1)).x
-        gradient = self._gradients([self.residuals])[0] * self.allowed
-        self.pulls = self._pulls(gradient)
-        self.alpha = float(self.pulls.max())
-        return gradient
+        gradient = self._gradients(self.residuals[None])[0]
+        if not np.isfinite(gradient).all():
+            raise NotFinite
+        return gradient * self.allowed
 
     def _candidates(self, kept: Mask, scores: Floats, least: float) -> Mask:
         """`kept`, and the most promising others whose scores exceed `least`."""
         others = np.flatnonzero((scores > least) & self.allowed & ~kept)
-        most = CANDIDATES + CANDIDATES_PER_ACTIVE * np.count_nonzero(self.x[self.places])
+        most = CANDIDATES + int(CANDIDATES_PER_ACTIVE * np.count_nonzero(self.anchor))
         if len(others) > most:
             others = others[np.argpartition(scores[others], -most)[-most:]]
         chosen = kept.copy()
@@ -168,8 +163,8 @@ class ColumnSolver(ProximalNewton):
             block = alphas[done : done + self.block_size]
             block = [alpha for alpha in block if alpha >= BLOCK_SPAN * block[0]]
             # The strong rule: a gradient rarely moves faster than alpha does.
-            least = 2 * block[-1] - self.alpha if self.alpha < math.inf else math.inf
-            chosen = self._candidates(self.unscreened | (self.x != 0), self.pulls, max(least, 0))
+            least = max(2 * block[-1] - self.alpha, 0)
+            chosen = self._candidates(self.unscreened | (self.x != 0), self.pulls, least)
             yield from self._solve_block(block, chosen)
             done += len(block)
 
@@ -177,52 +172,56 @@ class ColumnSolver(ProximalNewton):
         """Solve on the chosen coefficients, and again with more wherever another should enter."""
         starts: list[Floats] = []
         while block:
+            earlier = self.places
             self._work_on(chosen)
-            solutions, residuals = self._solve_each(block, starts)
-            pulls = self._pulls(self._gradients(residuals))
-            excess = pulls * (self.allowed & ~chosen) / np.array(block)[:, None]
-            failed = np.flatnonzero(excess.max(axis=1) > SLACK)
-            n_good = failed[0] if len(failed) else len(block)
-            for solution in solutions[:n_good]:
-                x = solution.x.copy()
-                x[: len(self.eta)] -= self._centring(x)
-                yield solution._replace(x=x)
-            self.pulls, self.alpha = pulls[-1], block[-1]
+            starts = [_widened(x, earlier, self.places) for x in starts]
+            solutions, gradients = self._solve_each(block, starts)
+            # The gradients are in units of each alpha, so a coefficient should enter above 1.
+            excess = np.maximum(self._pulls(gradients.max(axis=0)), self._pulls(gradients.min(axis=0)))
+            if not math.isfinite(excess.sum()):
+                raise NotFinite
+            left_out, n_good = self.allowed & ~chosen, len(block)
+            if (left_out & (excess > SLACK)).any():
+                n_good = int(((self._pulls(gradients) > SLACK) & left_out).any(axis=1).argmax())
+                chosen = self._candidates(chosen, excess, 0.9)
+            self.pulls = self._pulls(gradients[-1]) * block[-1]
+            whole = np.zeros(len(self.x))
+            for x, *others in solutions[:n_good]:
+                whole[self.places] = x
+                whole[: len(self.eta)] -= self._centring(x)
+                yield Solution(whole, *others)  # type: ignore[arg-type]
             block, starts = block[n_good:], [solution.x for solution in solutions[n_good:]]
-            if block:
-                chosen = self._candidates(chosen, excess.max(axis=0), 0.9)
 
-    def _solve_each(
-        self, block: list[float], starts: list[Floats]
-    ) -> tuple[list[Solution], list[Floats]]:
-        penalty = self.penalty.take(self.places, axis=1)
-        solutions, residuals = [], []
-        self.anchor = self.x[self.places]
+    def _solve_each(self, block: list[float], starts: list[Floats]) -> tuple[list[Solution], Floats]:
+        """The solutions on the working set, and their whole gradients over their alphas."""
+        penalty, solutions = self.penalty.take(self.places, axis=1), []
+        residuals = np.empty((len(block), *self.residuals.shape))
+        x, before = self.x[self.places], self.before[self.places]
+        self.anchor = x
         for number, alpha in enumerate(block):
             here = scaled(penalty, alpha)
-            if starts:
-                self._move_to(starts[number][self.places])
-            elif not self._move_ahead(alpha, here) or self.problem.likelihood.n_cuts:
-                self._move_to(self.anchor)
-            solution = self._descend(self.anchor, here)
-            if not starts or number:
-                self.earlier = self.alpha, self.x
-            self.x, self.alpha = np.zeros(len(self.x)), alpha
-            self.x[self.places] = solution.x
-            solutions.append(solution._replace(x=self.x))
-            residuals.append(self.residuals.copy())
-        return solutions, residuals
+            guess = starts[number] if starts else self._ahead(x, before, alpha, here)
+            if self.is_quadratic:
+                solution = self._descend(guess, here)
+            else:
+                self._move_if_better(guess, here)
+                solution = self._descend(self.anchor, here)
+            if alpha != self.alpha:
+                before, self.alpha_before = x, self.alpha
+            x, self.alpha = solution.x, alpha
+            solutions.append(solution)
+            np.divide(self.residuals, alpha, out=residuals[number])
+        self.x[self.places], self.before[self.places] = x, before
+        return solutions, self._gradients(residuals)
 
-    def _move_ahead(self, alpha: float, penalty: Floats) -> bool:
-        """Go on along the line through the last two solutions, if that lowers the objective."""
-        if self.earlier is None or not math.inf > self.earlier[0] > self.alpha > alpha:
-            return False
-        share = min((self.alpha - alpha) / (self.earlier[0] - self.alpha), 2.0)
-        x = self.anchor + share * (self.anchor - self.earlier[1][self.places])
-        x[(x * self.anchor <= 0) & (penalty[LASSO] > 0)] = 0
-        x = x.clip(*penalty[LOW:])
-        loss = self._try(x)
-        if not loss + penalty_value(penalty, x) < self.loss + penalty_value(penalty, self.anchor):
-            return False
-        self._accept(x, loss, False)
-        return True
+    def _move_if_better(self, x: Floats, penalty: Floats) -> None:
+        if x is not self.anchor:
+            loss = self._try(x)
+            if loss + penalty_value(penalty, x) < self.loss + penalty_value(penalty, self.anchor):
+                self._accept(x, loss, False)
+
+
+def _widened(x: Floats, places: Indices, more_places: Indices) -> Floats:
+    wide = np.zeros(len(more_places))
+    wide[more_places.searchsorted(places)] = x
+    return wide

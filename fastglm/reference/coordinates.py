@@ -9,6 +9,14 @@ def penalty_value(penalty: Rows, x: Vector) -> float:
     return math.fsum(a * abs(b) + r * b * b / 2 for a, r, b in zip(*penalty[:2], x, strict=True))
 
 
+def extrapolate(x: Vector, before: Vector, share: float, penalty: Rows) -> list[float]:
+    result = []
+    for now, then, lasso, _, low, high in zip(x, before, *penalty, strict=True):
+        guess = now + share * (now - then)
+        result.append(min(max(0.0 if lasso and guess * now <= 0 else guess, low), high))
+    return result
+
+
 def minimise(
     hessian: Rows, gradient: Vector, anchor: Vector, penalty: Rows, sweeps: int
 ) -> tuple[list[float], float]:
