@@ -76,7 +76,9 @@ def scikit_learn(kind, X, y, alphas, tol):
         options = {"precompute": gram, "Xy": X.T @ centred, "check_input": False}
     else:
         X, options = X - means, {"copy_X": False}
-    coefs = linear_model.lasso_path(X, centred, alphas=alphas, tol=tol, max_iter=100_000, **options)[1]
+    coefs = linear_model.lasso_path(
+        X, centred, alphas=alphas, tol=tol, max_iter=100_000, **options
+    )[1]
     return coefs.T, y.mean() - means @ coefs
 
 
@@ -143,7 +145,9 @@ def test_path(race, tmp_path, shape, kind, name):
             f"standardize = FALSE, maxit = 1e7, {name.split()[1]})"
         )
         work = partial(r.run, call)
-        race_path(race, kind, shape, name, work, lambda _: map(r.get, ("as.matrix(m$beta)", "m$a0")))
+        race_path(
+            race, kind, shape, name, work, lambda _: map(r.get, ("as.matrix(m$beta)", "m$a0"))
+        )
 
 
 @pytest.mark.parametrize("name", ["fastglm", "glum"])

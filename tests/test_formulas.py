@@ -90,7 +90,9 @@ def test_unseen_levels_in_interactions(frame):
     with pytest.raises(fastglm.InputError, match="level 'new' in row 0"):
         model.predict(new)
     slope = model.coef_ @ frame.a.value_counts(normalize=True).sort_index()
-    assert_allclose(np.log(model.set_params(unseen="average").predict(new)), model.intercept_ + slope * new.x)
+    assert_allclose(
+        np.log(model.set_params(unseen="average").predict(new)), model.intercept_ + slope * new.x
+    )
     with pytest.raises(fastglm.InputError, match="training did not have"):
         PoissonRegression(formula="y ~ a:b").fit(frame).predict(new)
 
@@ -98,11 +100,18 @@ def test_unseen_levels_in_interactions(frame):
 @pytest.mark.parametrize("formula", [None, "~ a * b"])
 def test_base_levels(frame, formula):
     X, first = frame[["a", "b"]], PoissonRegression(formula=formula)
-    for base_levels, shown in (("largest", "a[u] a[w] b[True]"), ({"a": "w", "b": 1}, "a[u] a[v] b[False]")):
+    for base_levels, shown in (
+        ("largest", "a[u] a[w] b[True]"),
+        ({"a": "w", "b": 1}, "a[u] a[v] b[False]"),
+    ):
         model = PoissonRegression(formula=formula, base_levels=base_levels).fit(X, frame.y)
         assert (model.coef_names_[:3], model.aliased_) == (shown.split(), [])
         assert_allclose(model.predict(X), first.fit(X, frame.y).predict(X), 1e-6)
-    for base_levels, message in (({"a": "q"}, "cannot be 'q'"), ({"c": 1}, "names 'c'"), (1, "largest")):
+    for base_levels, message in (
+        ({"a": "q"}, "cannot be 'q'"),
+        ({"c": 1}, "names 'c'"),
+        (1, "largest"),
+    ):
         with pytest.raises(fastglm.ParameterError, match=message):
             first.set_params(base_levels=base_levels).fit(X, frame.y)
 
@@ -172,7 +181,9 @@ def test_drop_is_the_fit_of_the_complete_rows(frame, options, convert):
     data = complete.drop(columns="y"), complete.y, 2
     model, expected = PoissonRegression(missing="drop", **options), PoissonRegression(**options)
     assert model.fit(X, y, weights).n_dropped_ == len(frame) - len(complete)
-    assert_allclose(model.predict(X), np.where(readable, expected.fit(*data).predict(frame), np.nan))
+    assert_allclose(
+        model.predict(X), np.where(readable, expected.fit(*data).predict(frame), np.nan)
+    )
     assert_allclose(model.score(X, y, weights), expected.score(*data))
     summary = model.summary(X, y, weights, clusters=frame.index % 7)
     assert_allclose(summary.p_values, expected.summary(*data, clusters=complete.index % 7).p_values)
@@ -205,7 +216,9 @@ def test_impute_gives_a_factor_a_level(frame, formula):
     by_hand = gappy.fillna({"a": "z", "x": gappy.x.mean()}).assign(m=gappy.x.isna())
     expected = PoissonRegression(formula=formula and f"{formula} + m", unseen="average")
     assert_allclose(model.predict(gappy), expected.fit(by_hand, frame.y).predict(by_hand), 1e-6)
-    assert_allclose(model.predict(gappy.assign(b=None)), expected.predict(by_hand.assign(b=7)), 1e-6)
+    assert_allclose(
+        model.predict(gappy.assign(b=None)), expected.predict(by_hand.assign(b=7)), 1e-6
+    )
 
 
 @pytest.mark.parametrize("labels", [[3, 5], ["no", "yes"]])

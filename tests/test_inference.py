@@ -26,7 +26,9 @@ def test_a_two_by_two_table():
     summary = pickle.loads(pickle.dumps(model.summary(T_X, T_Y)))
     assert summary.names == ["intercept", "x0"]
     assert_allclose(summary.covariance, np.array([[1, -1], [-1, 2]]) * 4 / 3)
-    assert_allclose(summary.intervals()[1], np.log(9) + np.array([-1, 1]) * 1.959964 * (8 / 3) ** 0.5)
+    assert_allclose(
+        summary.intervals()[1], np.log(9) + np.array([-1, 1]) * 1.959964 * (8 / 3) ** 0.5
+    )
     assert_allclose(summary.to_frame().loc["x0", "exp_estimate"], 9)
     assert_allclose(summary.null_deviance, 16 * np.log(2))
 
@@ -36,8 +38,15 @@ def test_other_data_are_refused(kind):
     X, y = problem(kind)
     weights, model = 1.0 + np.arange(200) % 2, MODELS[kind]()
     expected = model.fit(X, y, weights).summary(X, y, weights).std_errors
-    assert_allclose(model.summary(sp.csr_array(X[::-1]), y[::-1], weights[::-1]).std_errors, expected)
-    for data in ((X[1:], y[1:], weights[1:]), (X, y), (X, y[::-1], weights), (1.01 * X, y, weights)):
+    assert_allclose(
+        model.summary(sp.csr_array(X[::-1]), y[::-1], weights[::-1]).std_errors, expected
+    )
+    for data in (
+        (X[1:], y[1:], weights[1:]),
+        (X, y),
+        (X, y[::-1], weights),
+        (1.01 * X, y, weights),
+    ):
         for method in (model.summary, model.anova, model.leverage):
             with pytest.raises(fastglm.InputError, match="that the model was fitted with"):
                 method(*data)
@@ -57,9 +66,13 @@ def test_frequency_weights_are_copies(kind, covariance):
     counts, groups = np.arange(200) % 4, np.arange(200) % 17
     summaries = []
     for rows, weights in ((slice(None), counts), (np.arange(200).repeat(counts), None)):
-        options = {"clusters": groups[rows]} if covariance == "clusters" else {"covariance": covariance}
+        options = (
+            {"clusters": groups[rows]} if covariance == "clusters" else {"covariance": covariance}
+        )
         data = X[rows], y[rows], weights
-        summaries.append(MODELS[kind]().fit(*data).summary(*data, frequency_weights=True, **options))
+        summaries.append(
+            MODELS[kind]().fit(*data).summary(*data, frequency_weights=True, **options)
+        )
     for name in ("covariance", "p_values", "aic", "bic", "df_residual"):
         assert_allclose(*(getattr(summary, name) for summary in summaries), rtol=1e-4, atol=1e-9)
 
@@ -175,7 +188,9 @@ def test_bounds_and_unfinished_fits_have_no_tests():
     assert set(hidden(rough.summary(X + X[:, :1], y)).values()) == {"unconverged"}
 
 
-@pytest.mark.parametrize("kind", ["gaussian", "logistic", "softmax", "ordinal", "negative_binomial"])
+@pytest.mark.parametrize(
+    "kind", ["gaussian", "logistic", "softmax", "ordinal", "negative_binomial"]
+)
 def test_nested_models(kind):
     X, y = problem(kind)
     small, large = MODELS[kind]().fit(X[:, :1], y), MODELS[kind]().fit(X, y)
@@ -214,7 +229,7 @@ def test_display_shows_base_levels_and_keeps_names_as_text():
     summary = model.summary(frame, T_Y)
     lines = [line.split() for line in str(summary).splitlines()]
     assert ["<b>[a&b]", "0", "1", "base"] in lines
-    assert "<b>[<script>] 2.1972 1.633 1.3455 0.178 -1.0034 5.3978 9".split() in lines
+    assert "<b>[<script>] 2.1972 1.633 1.3455 0.178 -1.0034 5.3978 9" in map(" ".join, lines)
     for shown in (summary, model.anova(frame, T_Y)):
         assert "&lt;b&gt;" in shown._repr_html_()
         assert "<b>" not in shown._repr_html_()

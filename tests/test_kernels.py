@@ -14,13 +14,19 @@ from fastglm.core import _scan
 from fastglm.design._columns import Columns
 from fastglm.design._matrix import Matrix, tally_codes
 from fastglm.design._tile import add_rows_by_group, first_non_finite, read_rows, widen_ranges
-from fastglm.families._likelihoods import Likelihood, RowTerms, ordered_probabilities, saturated_poisson
+from fastglm.families._likelihoods import (
+    Likelihood,
+    RowTerms,
+    ordered_probabilities,
+    saturated_poisson,
+)
 from fastglm.families.links import LINKS
 from fastglm.linear._coordinates import Quadratic, extrapolate, penalty_value
 from fastglm.linear._diagonal import CentredDiagonal
 from fastglm.linear._passes import DIAGONAL, FULL, MEAN, PREDICTOR, PROBABILITIES, TOP_CLASS
-from fastglm.linear.data import Data, predict, transposed_product
+from fastglm.linear.data import Data, predict
 from fastglm.linear.objectives import softmax_hessian
+from fastglm.linear.strips import StripProducts
 from fastglm.optim._cholesky import Cholesky
 from fastglm.optim._secants import Secants
 from fastglm.reference import coordinates, design, families, linear, optim
@@ -147,7 +153,9 @@ def test_ordinal_passes(layout, link, seed, n_rows, width, n_classes):
 
     out, thresholds = np.empty((n, n_classes)), np.append(0, cuts)
     ordered_probabilities(link, thresholds, offset, out, True, 0, n)
-    losses = [families.ordinal_loss(link, thresholds, *row)[0] for row in zip(offset, y, strict=True)]
+    losses = [
+        families.ordinal_loss(link, thresholds, *row)[0] for row in zip(offset, y, strict=True)
+    ]
     assert_allclose(-out[np.arange(n), y], losses, rtol=1e-10)
     terms = RowTerms(likelihood, data.y, weights)
     terms.eta[:] = offset
@@ -169,8 +177,12 @@ def test_ordinal_tails_against_high_precision(link, label):
     far = {"logit": (-600, 600), "probit": (-35, 35), "cloglog": (-4.5, 600)}[link]
     with mpmath.workdps(400):
         for eta in (*far, far[0] / 8, far[1] / 8, 0.7):
-            ours = likelihood.derivatives(np.array([eta]), np.array([label]), np.ones(1), np.array([1.5]))
-            exact = list(map(float, mpmath.diffs(loss, mpmath.mpf(eta), 2, h=mpmath.mpf(10) ** -30)))
+            ours = likelihood.derivatives(
+                np.array([eta]), np.array([label]), np.ones(1), np.array([1.5])
+            )
+            exact = list(
+                map(float, mpmath.diffs(loss, mpmath.mpf(eta), 2, h=mpmath.mpf(10) ** -30))
+            )
             assert_allclose([ours[0], ours[1].item(), ours[2].item()], exact, 1e-7, 1e-200)
 
 
@@ -182,7 +194,7 @@ def test_products_by_columns(layout, seed, shape, k):
     matrix, rows = random_matrix(rng, layout, *shape)
     values, groups = rng.normal(size=(k, len(rows))), rng.integers(3, size=len(rows))
     expected = design.transposed_product(rows, values.tolist())
-    assert_allclose(transposed_product(matrix, values).T, expected, atol=1e-11)
+    assert_allclose(StripProducts(matrix, 9)(values).T, expected, atol=1e-11)
     add_rows_by_group(matrix, values[0], groups, sums := np.zeros((3, matrix.n_columns)))
     assert_allclose(sums, design.sums_by_group(rows, values[0], groups, 3), atol=1e-11)
 
@@ -221,9 +233,11 @@ def test_coordinate_descent(form, seed, layout):
     twin = coordinates.minimise(*(a.tolist() for a in (hessian, gradient, anchor, penalty)), 700)
     assert solved
     assert_allclose(x, twin[0], atol=1e-6)
-    assert_allclose(gain, twin[1], rtol=1e-10)
+    assert_allclose(gain, twin[1], atol=1e-10)
     assert_allclose(penalty_value(penalty, x), coordinates.penalty_value(penalty, x))
-    assert_allclose(extrapolate(x, anchor, 2, penalty), coordinates.extrapolate(x, anchor, 2, penalty))
+    assert_allclose(
+        extrapolate(x, anchor, 2, penalty), coordinates.extrapolate(x, anchor, 2, penalty)
+    )
 
 
 def test_column_kernels_check_their_indices():

@@ -1,4 +1,4 @@
-"""Ordinal regression. `test_r_statistics` compares it with R, and the shared tests cover the rest."""
+"""Ordinal regression. `test_r_statistics` compares it with R; shared tests cover the rest."""
 
 import numpy as np
 import pandas as pd
@@ -89,7 +89,11 @@ def test_far_rows_get_sound_probabilities(link):
     [
         ([[0], [0], [0], [1], [1], [1]], [0, 1, 1, 1, 2, 2], ["x0"]),
         ([[0], [0], [0], [0], [1], [1]], [0, 1, 2, 1, 2, 2], ["x0"]),
-        ([[0, 1], [1, 0], [3, 0], [0, 3], [0, 6], [6, 0], [2, 3]], [0, 0, 1, 1, 2, 2, 2], ["x0", "x1"]),
+        (
+            [[0, 1], [1, 0], [3, 0], [0, 3], [0, 6], [6, 0], [2, 3]],
+            [0, 0, 1, 1, 2, 2, 2],
+            ["x0", "x1"],
+        ),
     ],
 )
 def test_separation(X, y, named):

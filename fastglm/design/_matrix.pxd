@@ -1,3 +1,4 @@
+cimport numpy as cnp
 from libc.stdint cimport int32_t, int64_t
 
 from fastglm.core._arrays cimport Strided
@@ -45,6 +46,8 @@ cdef class Matrix:
     cdef object source, values
     cdef bint owns_layout
 
+    @staticmethod
+    cdef Matrix of_array(cnp.ndarray array)
     cdef int _set_numeric(self, object numeric) except -1
     cdef int _set_factors(self, list factors) except -1
     cdef int _set_sparse(self, tuple sparse) except -1

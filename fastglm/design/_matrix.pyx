@@ -263,6 +263,17 @@ cdef class Matrix:
         if sparse:
             self._set_sparse(sparse)
 
+    @staticmethod
+    cdef Matrix of_array(cnp.ndarray array):
+        """Matrix(len(array), array), without the cost of a call through Python."""
+        cdef Matrix matrix = Matrix.__new__(Matrix)
+        matrix.source = (array, None, None)
+        matrix.owns_layout = matrix.canonical = True
+        matrix.n_rows = cnp.PyArray_DIM(array, 0)
+        matrix._set_numeric(array)
+        matrix.n_columns = matrix.n_dense
+        return matrix
+
     def __dealloc__(self):
         if self.owns_layout:
             free(self.layout.numeric)

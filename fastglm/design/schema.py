@@ -281,8 +281,8 @@ def learn_schema(
     if base_levels is not None:
         set_bases({schema.key(factor.position): factor for factor in factors}, base_levels)
     block = table.block(numeric)
-    coarse = any(part.dtype.char == "f" for part in (block if type(block) is list else [block]))
-    schema.rounding = 2.0**-24 if coarse else 2.0**-53
+    kinds = [part.dtype.char for part in block] if type(block) is list else block.dtype.char
+    schema.rounding = 2.0**-24 if "f" in kinds else 2.0**-53
     if missing == "impute" and fill:
         schema.fills = Fills.learn(block, weights)
         block = schema.fills.apply(block)

@@ -29,6 +29,9 @@ cdef enum:
 cdef double NEAR = 0.8
 # While coefficients still enter and leave, conjugate gradients stop at this share of their gain.
 cdef double ROUGH = 0.03
+# The last gains must be this share of all, or else this share of the target.
+cdef double FALLEN = 0.1
+cdef double NEGLIGIBLE = 1e-3
 
 
 cdef struct Coordinate:
@@ -290,10 +293,12 @@ cdef class Quadratic:
                     if kept < t:
                         self.face[kept] = a[0]
                     kept += 1
-            # A step that an edge cut short says nothing of what is left.
+            # Small gains may go on for long, unless they are falling. And a step that an edge cut
+            # short says nothing of what is left.
             recent = totals[steps] - totals[max(steps - 2 - steps // 4, 0)]
-            if kept == count and not recent > max(target, share * totals[steps]):
-                return recent <= target
+            enough = min(target, max(FALLEN * totals[steps], NEGLIGIBLE * target))
+            if kept == count and not recent > max(enough, share * totals[steps]):
+                return recent <= enough
             count = kept
             self._look_for_signals()
         return False
@@ -374,8 +379,9 @@ cdef class Quadratic:
                 goal = max(target, forcing * self.gain)
                 if not isfinite(gain):
                     break
-                if settled and gain <= 0.1 * goal:
-                    if everything or self.n_near == size:
+                if settled and gain <= (NEGLIGIBLE if self.changed else 0.1) * goal:
+                    # A rough answer is followed by another, which will look at them all.
+                    if everything or self.n_near == size or goal > 4 * target:
                         solved = True
                         break
                     everything = True

@@ -289,7 +289,8 @@ def predict_few(X, Likelihood likelihood not None, cnp.ndarray coef not None, in
         cnp.PyArray_DIM(array, 0), output_width(likelihood, output)
     ]
     out = cnp.PyArray_EMPTY(1 if shape[1] == 1 else 2, shape, cnp.NPY_FLOAT64, 0)
-    finite = predict_rows(Matrix(shape[0], X), likelihood, None, coef, output, out, 0, shape[0])
+    cdef Matrix matrix = Matrix.of_array(array)
+    finite = predict_rows(matrix, likelihood, None, coef, output, out, 0, shape[0])
     return out if finite else None
 
 

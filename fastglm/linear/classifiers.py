@@ -227,13 +227,20 @@ class LogisticRegression(Classifier):
     def _describe(self, fit: Fit, predictor: Predictor, results: dict[str, Any]) -> None:
         super()._describe(fit, predictor, results)
         stream = results["_stream"]
-        shares = stream.y_total / stream.weight if stream else fit.problem.mean_y()
-        results["class_prior_"] = (
-            shares if len(shares) > 1 else np.array([1 - shares.item(), shares.item()])
-        )
+        if fit.problem.likelihood.coupled:
+            prior = stream.y_total / stream.weight if stream else fit.problem.mean_y()
+        else:
+            data = fit.problem.data
+            share = (
+                stream.y_total[0] / stream.weight if stream else data.y_total() / data.total_weight
+            )
+            prior = np.array([1 - share, share])
+        results["class_prior_"] = prior
 
     def _check_threshold(self, n_classes: int) -> None:
         threshold = self.threshold
+        if type(threshold) is float and threshold == 0.5:
+            return
         if not (threshold == "prior" if type(threshold) is str else is_number(threshold, 0)):
             raise ParameterError(f"threshold must be 'prior' or a probability, not {threshold!r}.")
         if threshold not in ("prior", 0.5) and (n_classes > 2 or not 0 < float(threshold) < 1):

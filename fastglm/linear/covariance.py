@@ -1,6 +1,7 @@
 """Covariances of coefficients and of predictors. Each is held as a root R, with R R' the matrix."""
 
 from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 
@@ -35,7 +36,7 @@ def inverse_root(
     part = symmetric(hessian)[places][:, places]
     scales = np.sqrt(np.maximum(part.diagonal(), 1e-300))
     part /= np.outer(scales, scales)
-    upper = np.eye(len(part))
+    upper: Any = np.eye(len(part))
     for jitter in (0, 1e-14, 1e-12, 1e-9, 1e-6):
         try:
             upper = np.linalg.cholesky(part + jitter * np.eye(len(part)), upper=True)

@@ -1,11 +1,11 @@
 """The rows of a problem, and passes over them on the thread pool."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 
-from fastglm.backends.threads import parallel_map, share_out
-from fastglm.core._scan import summarize
+from fastglm.backends.threads import share_out
+from fastglm.core._scan import dot, summarize
 from fastglm.core.resources import require_memory
 from fastglm.core.types import Floats, Indices
 from fastglm.design._matrix import Matrix
@@ -16,10 +16,9 @@ from fastglm.optim.objective import NotFinite
 
 # Samples take runs of rows, so that data stored by columns are still read in whole cache lines.
 SAMPLE_RUN = 64
+LEAST_SAMPLED_ROWS = 4 * 8192
 # Below this many products for a Hessian, even estimating the cost of a pass is a waste.
 TOO_SMALL_TO_COST = 200_000
-# Products with wide dense rows take this many columns at a time, whose sums then stay in cache.
-STRIP_WIDTH = 495
 SQUARED_ERROR = Likelihood("gaussian")
 
 
@@ -34,6 +33,17 @@ def gram_cost(matrix: Matrix) -> float:
     return 1 + 0.01 * dense * (dense + 16) + entries * (1 + 0.25 * entries + 0.05 * dense)
 
 
+def _intercepts(coef: Floats) -> tuple[int, int] | int:
+    """Their index. NumPy changes a lone number several times faster than a row."""
+    return (0, 0) if coef.shape[1] == 1 else 0
+
+
+def _shifting(shift: Floats, coef: Floats) -> Floats | float:
+    """shift @ coef without BLAS, whose threads would go on spinning on the pool's cores."""
+    dense = coef[: len(shift)]
+    return dot(shift, dense) if coef.shape[1] == 1 else np.einsum("j,jc", shift, dense)
+
+
 @dataclass(slots=True)
 class Data:
     """Rows that all have positive weight. `offset`, and `y` if it is a matrix, are (rows, k)."""
@@ -43,6 +53,7 @@ class Data:
     weights: Floats | None
     offset: Floats | None
     total_weight: float
+    _y_total: float | None = field(default=None, init=False)
 
     @classmethod
     def of(
@@ -55,6 +66,13 @@ class Data:
         total = matrix.n_rows if weights is None else summarize(weights)[2]
         return cls(matrix, y, weights, offset, total)
 
+    def y_total(self) -> float:
+        """The weighted sum of a vector y."""
+        if self._y_total is None:
+            assert self.y is not None
+            self._y_total = summarize(self.y, self.weights)[2]
+        return self._y_total
+
     def take(self, rows: Indices) -> "Data":
         y, weights, offset = (
             None if values is None else values[rows]
@@ -65,7 +83,7 @@ class Data:
     def sample(self, least_rows: int, share: float = 1 / 16) -> "Data":
         """A spread-out sample of at least this size, or these data if that saves little."""
         n_rows = self.matrix.n_rows
-        if n_rows < 4 * 8192 or n_rows < 4 * least_rows:
+        if n_rows < LEAST_SAMPLED_ROWS or n_rows < 4 * least_rows:
             return self
         n_runs = max(least_rows, int(n_rows * share), 8192) // SAMPLE_RUN
         spacing = n_rows // n_runs
@@ -122,7 +140,7 @@ class Data:
         """Coefficients of the shifted columns, as (columns, k) for the user's own."""
         coef, shift = x.reshape(self.matrix.n_columns, -1).copy(), self.matrix.shift
         if shift is not None:
-            coef[0] -= shift.dot(coef[: len(shift)])
+            coef[_intercepts(coef)] -= _shifting(shift, coef)
         return coef
 
     def each_to_user(self, xs: Floats) -> Floats:
@@ -136,28 +154,20 @@ class Data:
     def from_user(self, coef: Floats) -> Floats:
         x, shift = coef.copy(), self.matrix.shift
         if shift is not None:
-            x[0] += shift @ x[: len(shift)]
+            x[0] += _shifting(shift, x)
         return x.ravel()
 
     def sums(self, likelihood: Likelihood, coef: Floats, mode: int) -> Sums:
         """The weighted mean loss, its gradient, and the curvature that `mode` asks for."""
-        matrix = self.matrix
-        arguments = (
-            matrix,
-            likelihood,
-            self.y,
-            self.weights,
-            1 / self.total_weight,
-            self.offset,
-            coef,
-        )
-        if matrix.n_rows * len(coef) ** 2 < TOO_SMALL_TO_COST:
+        matrix, scale, size = self.matrix, 1 / self.total_weight, len(coef)
+        if (n := matrix.n_rows) * size * size < TOO_SMALL_TO_COST:
             total = Sums(matrix, likelihood, mode)
-            total.add_rows(*arguments, 0, matrix.n_rows)
+            total.add_rows(matrix, likelihood, self.y, self.weights, scale, self.offset, coef, 0, n)
             return total
 
+        arguments = (matrix, likelihood, self.y, self.weights, scale, self.offset, coef)
         k = likelihood.predictors
-        row_cost, size = pass_cost(matrix, k), len(coef)
+        row_cost = pass_cost(matrix, k)
         if mode == FULL:
             blocks = k * (k + 1) // 2 if likelihood.coupled else 1
             row_cost, size = row_cost + blocks * gram_cost(matrix), blocks * matrix.n_columns**2
@@ -183,16 +193,6 @@ def weighted_gram(matrix: Matrix, weights: Floats) -> Floats:
 def transposed_product(matrix: Matrix, values: Floats) -> Floats:
     """values @ X, for (k, rows) values."""
     k, values = len(values), np.ascontiguousarray(values)
-    if matrix.n_dense > 2 * STRIP_WIDTH and not matrix.entries_per_row:
-        out = np.zeros((k, matrix.n_columns))
-
-        def fill(first: int) -> None:
-            last = min(first + STRIP_WIDTH, matrix.n_dense)
-            part = transposed_product(matrix.strip(first, last), values)
-            out[:, 0], out[:, first:last] = part[:, 0], part[:, 1:]
-
-        parallel_map(fill, range(1, matrix.n_dense, STRIP_WIDTH), matrix.n_rows * STRIP_WIDTH / 4)
-        return out
     total, *others = share_out(
         matrix.n_rows,
         pass_cost(matrix, k) / 2,

@@ -118,8 +118,8 @@ class Revisit:
                 return
             cause = f"they give a deviance of {deviance:.9g}, not {model.deviance_:.9g}"
         raise InputError(
-            f"{method} needs the X, y, sample_weight and offset that the model was fitted with, but "
-            f"{cause}."
+            f"{method} needs the X, y, sample_weight and offset that the model was fitted with, "
+            f"but {cause}."
         )
 
     @cached_property
@@ -170,11 +170,7 @@ class Revisit:
             # The slight extra ridge takes the directions that change nothing out of the count.
             extra = 1e-10 * hessian.diagonal() + (0 if problem.ridge is None else problem.ridge)
             return inverse_root(problem, hessian[:, : len(extra)] + np.diag(extra), self.places)
-        by_rows = (
-            None
-            if self.has_classes or len(self.x) > problem.data.matrix.n_columns
-            else self._curvature
-        )
+        by_rows = self._curvature if problem.has_lone_predictor else None
         return inverse_root(problem, hessian, self.places, by_rows)
 
     def _curvature(self) -> Floats:

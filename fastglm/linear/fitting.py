@@ -198,23 +198,17 @@ def _iterate(
         from fastglm.linear.stochastic import descend
 
         return descend(problem, settings.rule, settings, start)
+    solver = solve
+    if not problem.is_smooth:
+        from fastglm.linear.homotopy import solve_by_coordinates as solver
     try:
-        return _solve(problem, settings, start, check_rank)
+        return solver(problem, settings, start, check_rank)
     except NotFinite:
-        likelihood = problem.likelihood
-        if likelihood.predictors > 1 or likelihood.ordered or first_non_finite(problem.data.matrix):
+        if not problem.has_lone_predictor or first_non_finite(problem.data.matrix):
             raise
         if math.isfinite(PenalisedLoss(problem).evaluate(problem.null_start(), False).value):
             raise
-    return _solve(problem, settings, _feasible_start(problem, settings), check_rank)
-
-
-def _solve(problem: Problem, settings: Settings, start: Floats | None, check_rank: bool) -> Minimum:
-    if problem.is_smooth:
-        return solve(problem, settings, start, check_rank)
-    from fastglm.linear.homotopy import solve_by_coordinates
-
-    return solve_by_coordinates(problem, settings, start)
+    return solver(problem, settings, _feasible_start(problem, settings), check_rank)
 
 
 def _feasible_start(problem: Problem, settings: Settings) -> Floats:

@@ -43,7 +43,10 @@ def _solver(
     return kind(problem, settings, start)
 
 
-def solve_by_coordinates(problem: Problem, settings: Settings, start: Floats | None) -> Minimum:
+def solve_by_coordinates(
+    problem: Problem, settings: Settings, start: Floats | None, check_rank: bool = False
+) -> Minimum:
+    """As `strategy.solve`, for a lasso or bounds. Coordinate descent never checks the rank."""
     solver = _solver(problem, settings, start, 1)
     if isinstance(solver, ColumnSolver) and start is None and problem.lasso is not None:
         solver.settings, exact = settings.quiet("auto"), solver.tolerance

@@ -61,7 +61,8 @@ class LinearModel(Statistics):
         return self
 
     def _solve(self, X: Any, posed: Posed, settings: Settings) -> Fit:
-        validates = self.alpha in CROSS_VALIDATED
+        alpha = self.alpha
+        validates = alpha in CROSS_VALIDATED
         problem, all_levels, penalty = self._constrain(posed, self.alphas if validates else None)
         if validates:
             from fastglm.linear.paths import begin_path
@@ -71,12 +72,11 @@ class LinearModel(Statistics):
             splits = splits_for(self.cv, problem, X, posed.y, posed.n_rows, seeded.generator())
             homotopy, alphas = begin_path(problem, all_levels, penalty, self.alphas, settings)
             scores = posed.results["cv_results_"] = cross_validate(homotopy, alphas, splits)
-            alpha: float | None = scores.alpha_min if self.alpha == "cv" else scores.alpha_1se
-        else:
-            alpha = None if isinstance(self.alpha, str) else float(self.alpha)
+            alpha = scores.alpha_min if alpha == "cv" else scores.alpha_1se
         warm = self.warm_start and self.__sklearn_is_fitted__()
         start = self._fitted().start_for(problem) if warm else None
-        return fit_coefficients(problem, all_levels, alpha, settings, start, penalty)
+        strength = None if isinstance(alpha, str) else float(alpha)
+        return fit_coefficients(problem, all_levels, strength, settings, start, penalty)
 
     def _constrain(self, posed: Posed, alphas: Any) -> tuple[Problem, Indices, Penalty]:
         """The problem with its bounds, the columns of a penalised fit, and the penalty's shape."""
@@ -194,30 +194,26 @@ class LinearModel(Statistics):
         schema, results, problem = posed.schema, posed.results, fit.problem
         predictor = Predictor.from_fit(fit, schema, needs_offset, posed.formula)
         history = settings.progress.values
-        results.update(
-            _predictor=predictor,
-            _record=Record(
-                totals_of(problem),
-                problem.columns,
-                problem.ridge,
-                problem.lasso,
-                problem.bounds,
-                fit.separated,
-                fit.prior is not None,
-            ),
-            alpha_=fit.alpha,
-            aliased_=None if fit.aliased is None else schema.names(fit.aliased),
-            separated_=schema.names(fit.separated),
-            converged_=fit.minimum.converged,
-            objective_=fit.minimum.value,
-            history_=np.array(history or [fit.minimum.value]),
-            n_iter_=len(history) or 1,
+        results["_predictor"], minimum = predictor, fit.minimum
+        results["_record"] = Record(
+            totals_of(problem),
+            problem.columns,
+            problem.ridge,
+            problem.lasso,
+            problem.bounds,
+            fit.separated,
+            fit.prior is not None,
         )
+        results["alpha_"], results["separated_"] = fit.alpha, schema.names(fit.separated)
+        results["aliased_"] = None if fit.aliased is None else schema.names(fit.aliased)
+        results["converged_"], results["objective_"] = minimum.converged, minimum.value
+        results["history_"] = np.array(history or [minimum.value])
+        results["n_iter_"] = len(history) or 1
         self._express(predictor.coef, results)
         self._describe(fit, predictor, results)
 
     def _predict(self, X: Any, offset: Any, output: int) -> Floats:
-        predictor = self._fitted()
+        predictor: Predictor = self.__dict__.get("_predictor") or self._fitted()
         if offset is None and predictor.is_plain:
             # For a few rows, the general route costs several times the arithmetic.
             out = predict_few(X, predictor.likelihood, predictor.coef, output)

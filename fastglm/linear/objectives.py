@@ -83,7 +83,7 @@ class HessianObjective(PenalisedLoss):
     def __init__(self, problem: Problem) -> None:
         self.problem = problem
         matrix, k = problem.data.matrix, problem.likelihood.predictors
-        self.size = k * matrix.n_columns
+        self.size, self.places = k * matrix.n_columns, problem.places
         self.fidelity = Fidelity.EXACT if problem.likelihood.exact_curvature else Fidelity.CLOSE
         self.curvature_cost = self._in_evaluations(
             matrix.n_rows * k * (k + 1) / 2 * gram_cost(matrix)
@@ -106,8 +106,7 @@ class HessianObjective(PenalisedLoss):
             self._alike = not self.is_clearly_regular(point)
             if self._alike and not np.isfinite(self._second_sums(point)).all():
                 raise NotFinite
-        likelihood = self.problem.likelihood
-        if self._alike and likelihood.predictors == 1 and not likelihood.ordered:
+        if self._alike and self.problem.has_lone_predictor:
             return self._factor_by_qr(point)
         return self._cholesky(point).solve
 
@@ -116,7 +115,7 @@ class HessianObjective(PenalisedLoss):
             problem, k = self.problem, self.problem.likelihood.predictors
             blocks = self._second_sums(point)
             hessian = blocks[0] if k == 1 else softmax_hessian(blocks, k, definite=True)
-            self._latest = point, Cholesky(hessian, problem.places, problem.ridge)
+            self._latest = point, Cholesky(hessian, self.places, problem.ridge)
         return self._latest[1]
 
     def _factor_by_qr(self, point: Point) -> Solve:

@@ -108,11 +108,12 @@ class LinearParameters(Estimator):
         whole = type(self.max_iter) is int or isinstance(self.max_iter, Integral)
         if not whole or self.max_iter < 1:
             raise ParameterError(f"max_iter must be a whole number from 1, not {self.max_iter!r}.")
-        check_choice("unseen", self.unseen, ("error", "average"))
-        if self.missing != "error":
+        if not (self.unseen == self.missing == "error"):
+            check_choice("unseen", self.unseen, ("error", "average"))
             check_choice("missing", self.missing, ("error", "drop", "impute"))
-        check_flag("fit_intercept", self.fit_intercept)
-        check_flag("warm_start", self.warm_start)
+        if not (self.fit_intercept is True and self.warm_start is False):
+            check_flag("fit_intercept", self.fit_intercept)
+            check_flag("warm_start", self.warm_start)
         if isinstance(self.solver, Rule):
             rule: Rule | None = self.solver
         else:
@@ -167,7 +168,9 @@ class LinearParameters(Estimator):
                 )
 
     def _find_roles(self, table: Table, offset: Any) -> dict[str, int]:
-        roles = {}
+        roles: dict[str, int] = {}
+        if self.offset is self.exposure is self.weights is None:
+            return roles
         for role in (*OFFSET_ROLES, "weights"):
             if (key := getattr(self, role)) is not None:
                 roles[role] = find_column(table, key, role)

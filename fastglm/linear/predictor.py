@@ -90,8 +90,10 @@ class Predictor:
         cls, fit: Fit, schema: Schema, needs_offset: bool, formula: "Formula | None"
     ) -> "Predictor":
         problem, thresholds = fit.problem, None
-        coef = problem.without_gauge(problem.data.to_user(fit.minimum.x))
-        if problem.likelihood.ordered:
+        coef = problem.data.to_user(fit.minimum.x)
+        if problem.likelihood.coupled:
+            coef = problem.without_gauge(coef)
+        elif problem.likelihood.ordered:
             coef, thresholds = split_thresholds(coef, problem.likelihood.n_cuts)
         is_plain = schema.is_numeric and not (needs_offset or schema.roles or formula)
         likelihood, slopes = problem.likelihood.for_prediction(), fit.columns[problem.intercept :]

@@ -55,7 +55,7 @@ class Problem:
 
     @property
     def intercept(self) -> bool:
-        return len(self.columns) > 0 and not self.columns[0]
+        return len(self.columns) > 0 and not self.columns.item(0)
 
     @property
     def cuts(self) -> slice:
@@ -72,8 +72,13 @@ class Problem:
     @property
     def places(self) -> Indices:
         """Where the free coefficients lie in the flat array."""
-        k = self.likelihood.predictors
-        return self.free if k == 1 else (self.free[:, None] * k + np.arange(k)).ravel()
+        k, free = self.likelihood.predictors, self.free
+        return free if k == 1 else (free[:, None] * k + np.arange(k)).ravel()
+
+    @property
+    def has_lone_predictor(self) -> bool:
+        """Whether the Hessian is X'WX."""
+        return self.likelihood.predictors == 1 and not self.likelihood.n_cuts
 
     @property
     def is_smooth(self) -> bool:
@@ -147,7 +152,7 @@ class Problem:
         if self.likelihood.ordered:
             k = self.likelihood.n_cuts + 2
         if k == 1:
-            return np.array([summarize(self.y, data.weights)[2] / data.total_weight])
+            return np.array([data.y_total() / data.total_weight])
         if self.y.ndim == 1:
             return np.bincount(self.y.astype(np.intp), data.weights, k) / data.total_weight
         return data.average(self.y)
@@ -185,7 +190,7 @@ class Problem:
 
     def typical_predictor(self) -> float:
         """The link of y's mean, or of a mean near it that the link can give."""
-        link, mean = LINKS[self.link], self.mean_y().item()
+        link, mean = LINKS[self.link], self.data.y_total() / self.data.total_weight
         if not link.low < mean < link.high or (link.name == "inverse" and mean == 0):
             mean = 0.5 if link.high == 1 else float(self.data.average(abs(self.y))[0]) or 1.0
         return link.predictor(mean)

@@ -43,9 +43,9 @@ class ProximalNewton:
     anchor: Floats
     loss: float
     # The share of a step's gain that its subproblem may leave unsolved.
-    forcing = 1e-3
+    forcing = 1e-2
     # The share of a step's gain that the model is trusted to be right to.
-    model_error = 1e-3
+    model_error = 1e-2
     # Whether the last step needs no pass to confirm it.
     trusts_last_step = False
     # How much nearer than the tolerance the subproblems are solved.
@@ -232,6 +232,8 @@ class MatrixSolver(ProximalNewton):
         for alpha in alphas:
             self.wasted = max(self.wasted - 1, 0)  # any model needs one pass for each alpha
             here = scaled(penalty, alpha)
-            x, value, loss, converged = self._descend(self._ahead(self.x, before, alpha, here), here)
+            x, value, loss, converged = self._descend(
+                self._ahead(self.x, before, alpha, here), here
+            )
             self.x, before, self.alpha, self.alpha_before = x, self.x, alpha, self.alpha
             yield Solution(self._spread(x), value, loss, converged)

@@ -1,11 +1,12 @@
 """From the arguments of `fit` to a problem."""
 
+from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
 from fastglm.core.errors import InputError, ParameterError
-from fastglm.core.resources import require_memory
+from fastglm.core.resources import ALWAYS_FITS, require_memory
 from fastglm.core.types import Array, Floats, Indices, Mask
 from fastglm.design._matrix import Matrix
 from fastglm.design.missing import incomplete_rows
@@ -45,7 +46,8 @@ class Response(NamedTuple):
     results: dict[str, Any]
 
 
-class Posed(NamedTuple):
+@dataclass(slots=True)
+class Posed:
     schema: Schema
     problem: Problem
     # The attributes that the input alone decides.
@@ -153,11 +155,11 @@ class Reader(LinearParameters):
         if "exposure" in roles and (link not in ("log", "cloglog") or likelihood.ordered):
             raise ParameterError(f"exposure needs the log link, not {link}. Use offset instead.")
         offset = read_offset(table, roles, offset, likelihood.predictors, rows, fitting=True)
-        require_memory(
-            8 * VECTORS_PER_FIT * matrix.n_columns * likelihood.predictors,
-            f"A fit of {matrix.n_columns:,} x {likelihood.predictors:,} coefficients",
-            "Use fewer columns, levels or classes.",
-        )
+        if (
+            n_bytes := 8 * VECTORS_PER_FIT * matrix.n_columns * likelihood.predictors
+        ) > ALWAYS_FITS:
+            what = f"A fit of {matrix.n_columns:,} x {likelihood.predictors:,} coefficients"
+            require_memory(n_bytes, what, "Use fewer columns, levels or classes.")
         if rows is not None and weights is not None:
             matrix, weights = matrix.take(rows), weights[rows]
         if likelihood.n_cuts:

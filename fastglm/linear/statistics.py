@@ -1,8 +1,8 @@
 """The methods for a fitted model's statistics. It keeps no data, so they take the rows."""
 
 import math
-from dataclasses import replace
-from typing import TYPE_CHECKING, Any, Literal, NamedTuple
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING, Any, Literal
 
 from fastglm.core._scan import summarize
 from fastglm.core.errors import InputError
@@ -17,7 +17,8 @@ if TYPE_CHECKING:
     from fastglm.linear.summary import Summary
 
 
-class Record(NamedTuple):
+@dataclass(slots=True)
+class Record:
     """What a fit solved, apart from the rows."""
 
     # The number of rows, their total weight and the weighted sum of y.
@@ -38,9 +39,8 @@ class Record(NamedTuple):
 
 
 def totals_of(problem: Problem) -> tuple[int, float, float]:
-    data = problem.data
-    weights = data.weights if problem.y.ndim == 1 else None
-    return data.matrix.n_rows, data.total_weight, summarize(problem.y, weights)[2]
+    data, y = problem.data, problem.y
+    return data.matrix.n_rows, data.total_weight, data.y_total() if y.ndim == 1 else summarize(y)[2]
 
 
 class Statistics(Reader):
@@ -74,7 +74,7 @@ class Statistics(Reader):
         x = predictor.start_for(fitted)
         if x is None:
             raise InputError("y has other classes than the model was fitted with.")
-        return Revisit(self, posed._replace(problem=problem), fitted, x, record)
+        return Revisit(self, replace(posed, problem=problem), fitted, x, record)
 
     def summary(
         self,

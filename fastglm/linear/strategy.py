@@ -10,7 +10,7 @@ from fastglm.core.errors import ParameterError
 from fastglm.core.progress import Progress
 from fastglm.core.resources import fits_in_memory, require_memory
 from fastglm.core.types import Floats
-from fastglm.linear.data import pass_cost
+from fastglm.linear.data import LEAST_SAMPLED_ROWS, pass_cost
 from fastglm.linear.objectives import (
     ClassBlockObjective,
     DiagonalObjective,
@@ -106,6 +106,8 @@ def _start_from(objective: PenalisedLoss, null: Floats, start: Floats | None) ->
 def _useful_sample(problem: Problem) -> Problem | None:
     """A sample whose fit is a good start, if that is worth finding."""
     data, likelihood = problem.data, problem.likelihood
+    if data.matrix.n_rows < LEAST_SAMPLED_ROWS:
+        return None
     cost = data.matrix.n_rows * pass_cost(data.matrix, likelihood.predictors)
     if cost < MIN_SAMPLED_COST or not likelihood.exact_curvature:
         return None

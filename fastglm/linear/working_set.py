@@ -17,19 +17,20 @@ from fastglm.families._likelihoods import (
     RowTerms,
 )
 from fastglm.linear._coordinates import Quadratic, penalty_value
-from fastglm.linear.data import pass_cost, transposed_product
+from fastglm.linear.data import pass_cost
 from fastglm.linear.problem import Problem
 from fastglm.linear.proximal import LASSO, LOW, ProximalNewton, Solution, scaled
 from fastglm.linear.strategy import Settings
+from fastglm.linear.strips import StripProducts
 from fastglm.linear.thresholds import among_cuts, by_cut
 from fastglm.optim.objective import NotFinite
 
 # One pass over all columns checks up to this many alphas, which span at most this ratio.
-MAX_BLOCK = 16
-BLOCK_SPAN = 0.45
+MAX_BLOCK = 12
+BLOCK_SPAN = 0.55
 # The working set takes this many of the zero coefficients, and more as others become non-zero.
 CANDIDATES = 300
-CANDIDATES_PER_ACTIVE = 2
+CANDIDATES_PER_ACTIVE = 1.5
 # A coefficient outside the working set may have this much more gradient than its lasso absorbs.
 SLACK = 1 + 1e-8
 WAY_OUT = "Use a larger alpha, fewer columns, or a solver of gradient descent."
@@ -55,6 +56,7 @@ class ColumnSolver(ProximalNewton):
         # Checks of sparse columns cost no more than a few sweeps, so each alpha gets its own.
         cheap = matrix.n_dense < 10 * matrix.entries_per_row or pass_cost(matrix, k) < 100
         self.block_size = 1 if cheap or k > 1 else MAX_BLOCK
+        self.products = StripProducts(matrix, self.block_size * k)
         self.before = np.zeros(len(self.origin))
         self.cut_gradient = np.zeros(problem.likelihood.n_cuts)
         self._stand_at(self.origin)
@@ -137,7 +139,7 @@ class ColumnSolver(ProximalNewton):
     def _gradients(self, residuals: Floats) -> Floats:
         """The gradient in every coefficient, as a row for each of some (k, step) residuals."""
         matrix, (count, k, _) = self.problem.data.matrix, residuals.shape
-        products = transposed_product(matrix, residuals[:, :, : matrix.n_rows].reshape(count * k, -1))
+        products = self.products(residuals[:, :, : matrix.n_rows].reshape(count * k, -1))
         return products.reshape(count, k, -1).transpose(0, 2, 1).reshape(count, -1)
 
     def _null_gradient(self, penalty: Floats) -> Floats:
@@ -177,7 +179,9 @@ class ColumnSolver(ProximalNewton):
             starts = [_widened(x, earlier, self.places) for x in starts]
             solutions, gradients = self._solve_each(block, starts)
             # The gradients are in units of each alpha, so a coefficient should enter above 1.
-            excess = np.maximum(self._pulls(gradients.max(axis=0)), self._pulls(gradients.min(axis=0)))
+            excess = np.maximum(
+                self._pulls(gradients.max(axis=0)), self._pulls(gradients.min(axis=0))
+            )
             if not math.isfinite(excess.sum()):
                 raise NotFinite
             left_out, n_good = self.allowed & ~chosen, len(block)
@@ -192,7 +196,9 @@ class ColumnSolver(ProximalNewton):
                 yield Solution(whole, *others)  # type: ignore[arg-type]
             block, starts = block[n_good:], [solution.x for solution in solutions[n_good:]]
 
-    def _solve_each(self, block: list[float], starts: list[Floats]) -> tuple[list[Solution], Floats]:
+    def _solve_each(
+        self, block: list[float], starts: list[Floats]
+    ) -> tuple[list[Solution], Floats]:
         """The solutions on the working set, and their whole gradients over their alphas."""
         penalty, solutions = self.penalty.take(self.places, axis=1), []
         residuals = np.empty((len(block), *self.residuals.shape))

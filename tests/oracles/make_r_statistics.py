@@ -82,7 +82,8 @@ def main():
     results["multinomial"] = fitted(classics.MULTINOMIAL, tests)
     results["firth"] = fitted(classics.FIRTH, "")
     results["tweedie"] = run(
-        f"m <- glm({classics.TWEEDIE.model.formula}, statmod::tweedie(1.4, 0), d, epsilon = 1e-14)\n"
+        f"m <- glm({classics.TWEEDIE.model.formula}, statmod::tweedie(1.4, 0), d, "
+        "epsilon = 1e-14)\n"
         "phi <- deviance(m) / nrow(d)\n"
         "put('log_likelihood', sum(mgcv::ldTweedie(d$Days, fitted(m), p = 1.4, phi = phi)[, 1]))",
         classics.TWEEDIE.table,
