@@ -10,7 +10,7 @@ from hypothesis import given, settings
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy.optimize import nnls
 from sklearn import linear_model
-from sklearn.metrics import mean_poisson_deviance
+from sklearn.metrics import mean_tweedie_deviance
 from sklearn.model_selection import GroupKFold, KFold
 
 import fastglm
@@ -91,6 +91,23 @@ def test_lasso_path_against_scikit_learn(shape, intercept):
         assert_allclose([ours, path.objectives[at]], theirs, rtol=2e-9)
 
 
+@pytest.mark.parametrize("intercept", [True, False])
+@pytest.mark.parametrize("alpha", [3.0, 1e-9])
+def test_a_wide_ridge_against_scikit_learn(alpha, intercept):
+    X, y = problem("gaussian", 30, 1200)
+    X, Y, weights = X + 1, np.column_stack([y, y**2]), 1 + np.arange(30) % 3
+    model = LinearRegression(alpha=alpha, fit_intercept=intercept).fit(X, Y, weights)
+    peer = linear_model.Ridge(60 * alpha, fit_intercept=intercept, solver="svd").fit(X, Y, weights)
+    assert_allclose(model.coef_, peer.coef_, atol=1e-10)
+    assert_allclose(model.intercept_, peer.intercept_, atol=1e-8)
+    assert model.n_iter_ == 1
+    path = model.path(X, Y, weights, alphas=alpha * np.arange(1, 12))
+    assert_allclose(path.coefs[-1], peer.coef_, atol=1e-10)
+    loss = np.average((peer.predict(X) - Y) ** 2, axis=0, weights=weights).sum() / 2
+    assert_allclose(path.objectives[-1], loss + alpha / 2 * (peer.coef_**2).sum())
+    assert_allclose(path.deviances[-1], 120 * loss, atol=1e-12)
+
+
 def test_several_targets_are_separate_lassos(route):
     X, y = problem("gaussian", 60, 9)
     Y, model = np.column_stack([y, X[:, 0] - y]), LinearRegression(alpha=0.1, l1_ratio=1)
@@ -154,19 +171,20 @@ def test_weights_are_copies_under_standardising(kind):
     assert_allclose(means(model.fit(sp.csr_array(X), y, counts), X), expected, atol=1e-4)
 
 
-def test_cross_validation_against_a_loop():
+@pytest.mark.parametrize(("kind", "power"), [(PoissonRegression, 1), (LinearRegression, 0)])
+def test_cross_validation_against_a_loop(kind, power):
     X, y = problem("poisson", 200, 10)
     rng, alphas = np.random.default_rng(0), np.geomspace(1, 1e-3, 12)
     weights, offset = rng.integers(4, size=200), rng.normal(0, 0.3, 200)
     splits = list(GroupKFold(4).split(X, y, np.arange(200) % 9))
-    model = PoissonRegression(alpha="cv", l1_ratio=0.5, alphas=alphas[::-1], cv=splits)
+    model = kind(alpha="cv", l1_ratio=0.5, alphas=alphas[::-1], cv=splits)
     results = model.fit(X, y, weights, offset).cv_results_
 
     def held_out(alpha, train, test):
-        fold = PoissonRegression(alpha=alpha, l1_ratio=0.5)
+        fold = kind(alpha=alpha, l1_ratio=0.5)
         fold.fit(X[train], y[train], weights[train], offset[train])
         predicted = fold.predict(X[test], offset[test])
-        return mean_poisson_deviance(y[test], predicted, sample_weight=weights[test])
+        return mean_tweedie_deviance(y[test], predicted, sample_weight=weights[test], power=power)
 
     scores = np.array([[held_out(alpha, *split) for alpha in alphas] for split in splits])
     sizes = [weights[test].sum() for _, test in splits]

@@ -13,6 +13,7 @@ from fastglm.families.distributions import GAUSSIAN, NegativeBinomial
 from fastglm.linear._passes import MEAN
 from fastglm.linear.aliasing import find_aliased
 from fastglm.linear.data import SQUARED_ERROR
+from fastglm.linear.dual import solve_dual, suits_dual
 from fastglm.linear.least_squares import minimum_norm, solve_normal, solve_wide
 from fastglm.linear.objectives import HessianObjective, PenalisedLoss
 from fastglm.linear.problem import RIDGE, Penalty, Problem
@@ -144,7 +145,11 @@ def _unbounded(fit: Fit, columns: Indices) -> Indices:
 
 
 def fit_penalised(problem: Problem, settings: Settings, start: Floats | None) -> Fit:
-    if _uses_normal_equation(problem, settings):
+    if settings.solver == "auto" and suits_dual(problem):
+        minimum = solve_dual(problem, settings)
+        if not minimum.converged:
+            minimum = _iterate(problem, settings, minimum.x)
+    elif _uses_normal_equation(problem, settings):
         minimum, _ = solve_normal(problem, settings)
     else:
         minimum = _iterate(problem, settings, start)

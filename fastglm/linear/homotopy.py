@@ -9,6 +9,7 @@ import numpy as np
 from fastglm.core.resources import fits_in_memory
 from fastglm.core.types import Floats
 from fastglm.linear._passes import DIAGONAL, NO_CURVATURE
+from fastglm.linear.dual import DualRidge, suits_dual
 from fastglm.linear.fitting import fit_penalised
 from fastglm.linear.objectives import HessianObjective
 from fastglm.linear.problem import Problem
@@ -107,6 +108,11 @@ class Homotopy:
             return
         problem, x = self.problem, None
         assert problem.ridge is not None
+        if self.settings.solver == "auto" and suits_dual(problem):
+            dual = DualRidge(problem)
+            resolved = [alpha for alpha in alphas if dual.resolves(alpha)]
+            yield from (Solution(*solution, True) for solution in dual.follow(resolved))
+            alphas = alphas[len(resolved) :]
         for alpha in alphas:
             lasso = None if problem.lasso is None else alpha * problem.lasso
             here = replace(problem, ridge=alpha * problem.ridge, lasso=lasso)

@@ -1,6 +1,6 @@
 """The choice of alpha by cross-validation."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
 from numbers import Integral
 from typing import Any
@@ -8,13 +8,15 @@ from typing import Any
 import numpy as np
 
 from fastglm.backends.threads import parallel_map
+from fastglm.core._scan import dot
 from fastglm.core.checks import as_array
 from fastglm.core.errors import InputError, ParameterError
 from fastglm.core.types import Floats, Indices
 from fastglm.families.distributions import BINOMIAL
-from fastglm.linear._passes import NO_CURVATURE
-from fastglm.linear.data import Data, pass_cost
+from fastglm.linear._passes import FULL, NO_CURVATURE
+from fastglm.linear.data import Data, gram_cost, pass_cost
 from fastglm.linear.homotopy import Homotopy
+from fastglm.linear.objectives import symmetric
 from fastglm.linear.paths import warn_of_short_fits
 from fastglm.linear.problem import Problem
 from fastglm.linear.proximal import Solution
@@ -115,6 +117,28 @@ def _rows_of(data: Data, rows: Indices) -> Data:
     return Data.of(part.matrix, part.y, weights.astype(np.float64), part.offset)
 
 
+def _loss_of(problem: Problem, n_uses: int) -> Callable[[Floats], float]:
+    """The mean loss as a function of the coefficients."""
+    data, matrix = problem.data, problem.data.matrix
+    by_passes = n_uses * matrix.n_rows * pass_cost(matrix, 1)
+    by_gram = matrix.n_rows * gram_cost(matrix) + n_uses * matrix.n_columns**2
+
+    def by_pass(x: Floats) -> float:
+        return data.sums(problem.likelihood, x, NO_CURVATURE).loss
+
+    if not (problem.is_least_squares and problem.has_lone_predictor and by_gram < by_passes / 2):
+        return by_pass
+    origin = problem.null_start()
+    sums = data.sums(problem.likelihood, origin, FULL)
+    gram = symmetric(sums.curvature[0])
+
+    def by_expansion(x: Floats) -> float:
+        loss = sums.loss + dot(x - origin, sums.gradient + 0.5 * np.einsum("ij,j", gram, x - origin))
+        return loss if loss > 1e-6 * sums.loss else by_pass(x)  # else the difference lacks digits
+
+    return by_expansion
+
+
 def cross_validate(whole: Homotopy, alphas: Floats, splits: list[Split]) -> CrossValidation:
     problem, settings, short = whole.problem, whole.settings, []
     matrix, n_fits = problem.data.matrix, len(splits) * len(alphas)
@@ -123,13 +147,14 @@ def cross_validate(whole: Homotopy, alphas: Floats, splits: list[Split]) -> Cros
         train, test = (_rows_of(problem.data, rows) for rows in split)
         fold = replace(problem, data=train)
         _require_every_class(fold)
+        loss_at = _loss_of(replace(problem, data=test), len(alphas))
 
         def held_out(alpha: float, solution: Solution) -> float:
             short.extend([] if solution.converged else [alpha])
             if split is splits[0]:
                 scored.append(alpha)
                 settings.progress.record(solution.value, done=len(scored) / len(alphas))
-            return 2 * test.sums(problem.likelihood, solution.x, NO_CURVATURE).loss
+            return 2 * loss_at(solution.x)
 
         solutions = Homotopy(fold, settings, len(alphas)).follow(alphas.tolist())
         return list(map(held_out, alphas.tolist(), solutions)), test.total_weight

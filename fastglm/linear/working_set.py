@@ -31,6 +31,8 @@ BLOCK_SPAN = 0.55
 # The working set takes this many of the zero coefficients, and more as others become non-zero.
 CANDIDATES = 300
 CANDIDATES_PER_ACTIVE = 1.5
+# After a long step the strong rule admits all, so a gradient must also be this near the lasso.
+LEAST_PULL = 0.65
 # A coefficient outside the working set may have this much more gradient than its lasso absorbs.
 SLACK = 1 + 1e-8
 WAY_OUT = "Use a larger alpha, fewer columns, or a solver of gradient descent."
@@ -165,7 +167,7 @@ class ColumnSolver(ProximalNewton):
             block = alphas[done : done + self.block_size]
             block = [alpha for alpha in block if alpha >= BLOCK_SPAN * block[0]]
             # The strong rule: a gradient rarely moves faster than alpha does.
-            least = max(2 * block[-1] - self.alpha, 0)
+            least = max(2 * block[-1] - self.alpha, LEAST_PULL * block[-1])
             chosen = self._candidates(self.unscreened | (self.x != 0), self.pulls, least)
             yield from self._solve_block(block, chosen)
             done += len(block)
