@@ -179,6 +179,12 @@ def few_effects(n_rows, n_columns, seed=0):
     return X, labels, eta + rng.standard_normal(n_rows)
 
 
+def ewt_nouns():
+    """The first 60,000 tokens of `ewt_words`, whose columns are highly collinear; noun or not."""
+    X, tags = (part[:60_000] for part in ewt_words())
+    return X[:, np.flatnonzero(X.getnnz(axis=0))].sorted_indices(), (tags == 7).astype(np.float64)
+
+
 def sms_words():
     """TF-IDF of words and word pairs, and whether each message is spam."""
     from sklearn.feature_extraction.text import TfidfVectorizer

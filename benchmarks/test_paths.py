@@ -17,6 +17,7 @@ SHAPES = {
     "100k x 200": partial(datasets.few_effects, 100_000, 200),
     "500 x 20k": partial(datasets.few_effects, 500, 20_000),
     "SMS text": datasets.sms_words,
+    "EWT tokens": datasets.ewt_nouns,
 }
 L1_RATIOS = {"lasso": 1.0, "logistic": 0.5}
 
@@ -103,12 +104,12 @@ def glum(kind, X, y, alphas, tol):
     return model.coef_path_, model.intercept_path_
 
 
-# Each peer runs at its default tolerance, and at tighter ones.
+# The quicker peers run at their default tolerance, and at tighter ones.
 CONTENDERS = {"fastglm": ours}
 for peer, tolerances in (
-    (adelie, (1e-7, 1e-10, 1e-12)),
-    (scikit_learn, (1e-4, 1e-5)),
-    (skglm, (1e-4, 1e-6)),
+    (adelie, (1e-7, 1e-10, 1e-11)),
+    (scikit_learn, (1e-4,)),
+    (skglm, (1e-6,)),
     (glum, (1e-4,)),
 ):
     CONTENDERS |= {f"{peer.__name__} tol={tol:g}": partial(peer, tol=tol) for tol in tolerances}
@@ -124,7 +125,7 @@ def race_path(race, kind, shape, name, work, unpack=tuple):
     race(f"{kind} path, {shape}", 2, name, work, judge)
 
 
-@pytest.mark.parametrize("name", [*CONTENDERS, *(f"glmnet thresh=1e-{d}" for d in (7, 10, 12))])
+@pytest.mark.parametrize("name", [*CONTENDERS, *(f"glmnet thresh=1e-{d}" for d in (7, 10, 11))])
 @pytest.mark.parametrize("kind", L1_RATIOS)
 @pytest.mark.parametrize("shape", SHAPES)
 def test_path(race, tmp_path, shape, kind, name):
@@ -132,6 +133,8 @@ def test_path(race, tmp_path, shape, kind, name):
     if name in CONTENDERS:
         if name.startswith("glum") and shape != "100k x 200":
             pytest.skip("glum builds a matrix of all columns by all columns")
+        if name.startswith(("skglm", "scikit")) and shape == "EWT tokens":
+            pytest.skip("this takes many minutes")
         if name != "fastglm":  # peers get the layout that they prefer, at no cost
             X = X.tocsc() if sp.issparse(X) else np.asfortranarray(X)
         race_path(race, kind, shape, name, partial(CONTENDERS[name], kind, X, y, alphas))

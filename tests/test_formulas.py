@@ -69,6 +69,11 @@ def test_splines_clamp_and_bands_stay_open(frame):
     assert_allclose(model.predict(beyond), model.predict(ends))
 
 
+def test_a_summary_of_the_training_rows_is_kept(frame):
+    model = LinearRegression(formula="y ~ I(x / np.mean(x)) + cut(z, 3)").fit(frame)
+    assert_allclose(model.predict(frame[:1]), model.predict(frame)[:1])
+
+
 def root(values):
     return values**0.5
 
@@ -141,7 +146,8 @@ def test_a_formula_in_a_stream(frame):
         ("y ~ I(x ^ 2)", r"powers with \*\*"),
         ("y ~ a:offset(t)", "a term of its own"),
         ("y ~ 0", "nothing to fit"),
-        ("scale(y) ~ x", "cannot learn"),
+        ("scale(y) ~ x", "functions of one row"),
+        ("y ~ np.cumsum(x)", "depends on the other rows"),
         ("~ x", "y is None"),
         (5, "must be text"),
     ],

@@ -143,6 +143,20 @@ def test_aliased_columns_have_no_tests(kind):
     assert_allclose(summary.std_errors[-2], plain.std_errors[-1], 1e-4)
 
 
+def test_an_exact_fit_has_no_tests():
+    X = problem("gaussian")[0]
+    for rows, y in ((X, 2 * X[:, 0]), (X[:4], [1, 5, 2, 3])):
+        summary = LinearRegression().fit(rows, y).summary(rows, y)
+        assert hidden(summary) == dict.fromkeys(summary.names, "exact")
+
+
+def test_a_class_without_weight_is_absent_from_the_summary():
+    X, y = problem("softmax")
+    summary = LogisticRegression(class_weight={0: 0}).fit(X, y).summary(X, y)
+    rest = X[y > 0], y[y > 0]
+    assert_allclose(summary.p_values, LogisticRegression().fit(*rest).summary(*rest).p_values)
+
+
 @pytest.mark.parametrize("covariance", ["classical", "hc0"])
 def test_separated_columns_have_no_tests(covariance):
     frame = pd.DataFrame({"g": list("aaabbbbcccc"), "x": np.arange(11.0) % 3})

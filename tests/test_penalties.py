@@ -264,6 +264,8 @@ def test_values_that_are_not_finite_are_named(value, route):
         ({"penalty_factor": {"age": 1}}, "names 'age'"),
         ({"bounds": (1, 0)}, "above the upper one for 'x0'"),
         ({"bounds": (np.nan, 0)}, "None for no limit"),
+        ({"bounds": [(0, 1), (0, 1)]}, "no list of pairs"),
+        ({"penalty_factor": pd.Series({"age": 1})}, "names 'age'"),
         ({"bounds": 0}, r"\(lower, upper\)"),
         ({"standardize": "yes"}, "True or False"),
         ({"standardize": np.ones(3)}, "True or False"),

@@ -18,7 +18,7 @@ import numpy as np
 
 from fastglm.core.checks import as_floats
 from fastglm.core.errors import InputError, ParameterError, listing, shown
-from fastglm.core.types import Floats
+from fastglm.core.types import Array, Floats, Indices
 from fastglm.design.tables import Coded, Table, code_values, refuse_dates
 from fastglm.design.transforms import TRANSFORMS
 
@@ -134,7 +134,8 @@ def learn(node: Node, source: Source, weights: Floats | None) -> Node:
         return ["factor", learn(node[1], source, weights)]
     if node[0] in ("call", "own"):
         keywords = {name: learn(child, source, weights) for name, child in node[3].items()}
-        return [*node[:2], [learn(child, source, weights) for child in node[2]], keywords]
+        node = [*node[:2], [learn(child, source, weights) for child in node[2]], keywords]
+        return _learn_own(node, source, weights) if node[0] == "own" else node
     if node[0] != "transform":
         return node
     argument, (options, keywords) = learn(node[2], source, weights), node[3]
@@ -145,6 +146,35 @@ def learn(node: Node, source: Source, weights: Floats | None) -> Node:
     if not len(x):
         raise ValueError("it has no finite values")
     return ["transform", node[1], argument, TRANSFORMS[node[1]].learn(x, *options, **keywords)]
+
+
+def _learn_own(node: Node, source: Source, weights: Floats | None) -> Node:
+    """A summary of the rows, such as a mean, is kept. Else no row may depend on another."""
+    n_rows = source.table.n_rows
+    arguments = [_decoded(evaluate(argument, source)) for argument in node[2]]
+    keywords = {name: evaluate(argument, source) for name, argument in node[3].items()}
+
+    def of_rows(rows: Indices) -> Array:
+        def part(value: Any) -> Any:
+            return value[rows] if isinstance(value, np.ndarray) and value.ndim == 1 else value
+
+        with np.errstate(all="ignore"):
+            named = {name: part(value) for name, value in keywords.items()}
+            return np.asarray(node[1](*map(part, arguments), **named))
+
+    rows = np.arange(n_rows) if weights is None else np.flatnonzero(weights)
+    whole = of_rows(rows)
+    if whole.shape[:1] != rows.shape:
+        return ["value", whole.tolist()]
+    some = slice(len(rows) // 2, len(rows) // 2 + min(len(rows) // 3 + 1, 100))
+    alone, among = of_rows(rows[some]), whole[some]
+    if alone.shape != among.shape or not (
+        np.allclose(alone, among, 1e-6, 0, True)
+        if whole.dtype.kind == "f"
+        else (alone == among).all()
+    ):
+        raise ValueError("a row's value depends on the other rows. Add it to X as a column")
+    return node
 
 
 def users_names() -> dict[str, Any]:
@@ -203,7 +233,7 @@ class Compiler:
         name = written.removeprefix("np.").removeprefix("numpy.")
         keywords = {str(keyword.arg): keyword.value for keyword in tree.keywords}
         if not tree.args:
-            self.refuse(f"{name} needs an argument")
+            self.refuse("a call takes its column as an argument, as in abs(x)")
         if name == "Q":
             return self.column(self.constant(tree.args[0]))
         first = self.node(tree.args[0])

@@ -38,7 +38,8 @@ def _expand(text: Any, available: list[str]) -> tuple[Any, Any]:
         context = {"__formulaic_variables_available__": available}
         parsed: Any = formulaic.Formula(text, _context=context)
     except (formulaic.errors.FormulaicError, SyntaxError) as error:
-        raise ParameterError(f"The formula cannot be read: {error}") from error
+        cause = str(error).partition("\n")[0]  # the rest is coloured for a terminal
+        raise ParameterError(f"The formula {text!r} cannot be read: {cause}") from error
     sides = getattr(parsed, "lhs", None), getattr(parsed, "rhs", parsed)
     if not all(side is None or isinstance(side, formulaic.SimpleFormula) for side in sides):
         raise ParameterError(f"The formula {text!r} has parts joined by '|', which are not taken.")
@@ -92,20 +93,22 @@ def parse_formula(
     response = ["call", "cbind", targets, {}] if targets[1:] else next(iter(targets), None)
     for target in targets:
         if target is not None and _learns(target):
-            raise ParameterError("The left side of a formula cannot learn from the rows.")
+            raise ParameterError(
+                "The left side of a formula takes only built-in functions of one row."
+            )
 
     role_nodes: dict[str, Node] = {r: ["column", keys[at]] for r, at in roles.items()}
     for number, node in enumerate(offsets):
         if _learns(node):
-            raise ParameterError("An offset in a formula cannot learn from the rows.")
+            raise ParameterError("An offset in a formula takes only built-in functions of one row.")
         role_nodes["offset"] = ["call", "add", [role_nodes["offset"], node], {}] if number else node
     intercept = any(term == "1" for term in right)
     return Draft(Formula(nodes, response, intercept, missing, role_nodes), terms)
 
 
 def _learns(node: Node) -> bool:
-    children = [node[1]] if node[0] == "factor" else node[2] if node[0] in ("call", "own") else []
-    return node[0] == "transform" or any(map(_learns, children))
+    children = [node[1]] if node[0] == "factor" else node[2] if node[0] == "call" else []
+    return node[0] in ("transform", "own") or any(map(_learns, children))
 
 
 def learn_formula(

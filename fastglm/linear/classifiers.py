@@ -1,6 +1,6 @@
 """Logistic and softmax regression."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import KW_ONLY, dataclass
 from typing import Any, ClassVar, Literal, Self
 
@@ -51,16 +51,24 @@ class Classifier(LinearModel):
         """The softmax response to a vector of labels."""
         if batch and batch.classes is None:
             raise InputError("The first call of partial_fit needs classes=, with every label.")
+        known, class_weight = batch.classes if batch else None, self.class_weight
+        if known is not None and isinstance(class_weight, Mapping):
+            # An earlier fit left out the classes without weight.
+            gone = [
+                label for label, w in class_weight.items() if w == 0 and label not in known.tolist()
+            ]
+            class_weight = {label: w for label, w in class_weight.items() if label not in gone}
+            if gone:
+                weights = np.where(np.isin(y, gone), 0.0, 1.0 if weights is None else weights)
         rows = present_rows(weights)
-        known = batch.classes if batch else None
         classes, codes = encode(y if rows is None else y[rows], rows, known)
         _require_two(classes)
-        if weigh_classes and self.class_weight is not None:
+        if weigh_classes and class_weight is not None:
             places = codes.astype(np.intp)
             weights = np.ones(len(y)) if weights is None else weights.copy()
             present = slice(None) if rows is None else rows
             totals = np.bincount(places, weights[present], len(classes)).astype(np.float64)
-            factors = weight_of_classes(self.class_weight, classes, totals)
+            factors = weight_of_classes(class_weight, classes, totals)
             weights[present] *= factors[places]
             if not factors.all():
                 _require_two(classes[factors > 0])

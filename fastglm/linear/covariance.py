@@ -55,7 +55,7 @@ def as_planes(root: Floats, likelihood: Likelihood) -> Floats:
     """(columns of X, planes, q): a plane is a linear predictor, or a threshold."""
     n_cuts, q = likelihood.n_cuts, root.shape[1]
     if not n_cuts:
-        return root.reshape(-1, likelihood.predictors, q)
+        return root.reshape(len(root) // likelihood.predictors, likelihood.predictors, q)
     planes = np.zeros((len(root) - n_cuts, 1 + n_cuts, q))
     planes[:, 0], planes[0, 1:] = root[:-n_cuts], root[-n_cuts:]
     return planes

@@ -49,7 +49,9 @@ class DualRidge:
             for first, strip in strips[start:stop]:
                 rows = read_rows(strip, 0, n_rows)
                 with np.errstate(all="ignore"):
-                    rows *= np.sqrt(np.append(0, self.variances[first : first + strip.n_columns - 1]))
+                    rows *= np.sqrt(
+                        np.append(0, self.variances[first : first + strip.n_columns - 1])
+                    )
                     total += rows @ rows.T
 
         with serial_blas():
@@ -83,8 +85,13 @@ class DualRidge:
         # (Z V Z' + alpha I) a = S (y - intercept),  and the intercept makes S'a zero.
         size = len(self.roots)
         solve = Cholesky(self.kernel, np.arange(size), np.full(size, alpha)).solve
-        duals, level = np.array([solve(target.copy()) for target in self.targets]), solve(self.roots)
-        moves = self.problem.intercept * (duals * self.roots).sum(axis=1) / (level * self.roots).sum()
+        duals, level = (
+            np.array([solve(target.copy()) for target in self.targets]),
+            solve(self.roots),
+        )
+        moves = (
+            self.problem.intercept * (duals * self.roots).sum(axis=1) / (level * self.roots).sum()
+        )
         return duals - np.outer(moves, level), moves
 
 

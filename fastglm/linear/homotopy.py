@@ -19,8 +19,8 @@ from fastglm.linear.working_set import ColumnSolver
 from fastglm.optim.objective import Minimum, NotFinite, Point
 
 # A lone fit on many columns comes down from the largest alpha in rough steps of this ratio.
-STEP_RATIO = 0.5
-MAX_ROUGH_STEPS = 12
+STEP_RATIO = 0.3
+MAX_ROUGH_STEPS = 8
 ROUGH_TOLERANCE = 1e-4
 # The last alpha of a lasso path over its first, as in glmnet.
 TALL_RATIO, WIDE_RATIO = 1e-4, 1e-2
@@ -53,7 +53,7 @@ def solve_by_coordinates(
         solver.settings, exact = settings.quiet("auto"), solver.tolerance
         steps = solver.largest_alpha() * STEP_RATIO ** np.arange(1, MAX_ROUGH_STEPS)
         solver.tolerance = replace(exact, relative=max(ROUGH_TOLERANCE, exact.relative))
-        list(solver.follow(steps[steps > 1.2].tolist()))
+        list(solver.follow(steps[steps > 1.5].tolist()))
         solver.settings, solver.tolerance = settings, exact
     x, value, loss, converged = next(solver.follow([1.0]))
     if problem.is_least_squares and loss < 1e-3 * solver.tolerance.scale:

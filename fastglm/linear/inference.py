@@ -32,12 +32,15 @@ from fastglm.optim._cholesky import Cholesky
 COVARIANCES = ("classical", "hc0", "hc1", "hc3")
 # Under separation, a variance this many times that of the intercept-only fit stands for infinity.
 BOUNDLESS = 1e4
+# Under this share of the null deviance, residuals are rounding errors.
+EXACT = 1e-24
 NOTES = {
     "aliased": "other columns span these, so the data cannot tell their effects apart.",
     "separated": "some outcomes are predicted perfectly, so a Wald test would mislead. Use anova.",
     "penalised": "a penalty biases the estimates, so they have no tests. Refit with alpha=0, or "
     "firth=True, for those.",
     "at bound": "these are held at a bound; the other errors take them as fixed.",
+    "exact": "the fit leaves no residuals from which to estimate errors.",
     "unconverged": "the fit is not at the likelihood's maximum. Refit with solver='auto'.",
 }
 
@@ -62,7 +65,7 @@ def summarise(
     test_df = math.inf if not estimated else df if groups is None else int(groups.max())
 
     layout = Layout(fit)
-    notes, root = _notes(fit, layout, scale), None
+    notes, root = _notes(fit, layout, scale, estimated), None
     if not fit.is_penalised:
         root = _covariance_root(fit, covariance, groups, scale, n_rows, frequency_weights)
     flat_root = np.full((1, len(notes)), np.nan) if root is None else layout.flatten(root.T)
@@ -151,7 +154,7 @@ class Layout:
         return (moves > 1e-6 * moves.max(axis=1, keepdims=True)).any(axis=0)
 
 
-def _notes(fit: Revisit, layout: Layout, scale: float) -> Array:
+def _notes(fit: Revisit, layout: Layout, scale: float, estimated: bool) -> Array:
     """For each listed coefficient, why it has no test; or nothing."""
     problem, notes = fit.problem, np.full(len(layout.names), "", dtype=object)
     tried = np.append(fit.model._fitted().slopes, 0)
@@ -165,6 +168,10 @@ def _notes(fit: Revisit, layout: Layout, scale: float) -> Array:
         notes[layout.marks(fit.spanned[:0], fit.at_bounds)[0]] = "at bound"
         if len(fit.record.separated) and not fit.record.firth:
             notes[_are_boundless(fit, layout)] = "separated"
+        elif estimated and (
+            math.isnan(scale) or fit.deviance_of(fit.sums.loss) <= EXACT * fit.null_deviance
+        ):
+            notes[notes == ""] = "exact"
         elif not fit.record.firth and _is_short(fit, scale):
             notes[notes == ""] = "unconverged"
     notes[layout.marks(fit.record.separated)[0]] = "separated"

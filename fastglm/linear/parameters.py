@@ -14,6 +14,7 @@ from fastglm.design.tables import Table
 from fastglm.linear.inputs import OFFSET_ROLES
 from fastglm.optim.rules import RULES, Rule
 
+FOLDS = 5
 CROSS_VALIDATED = ("cv", "cv_1se")
 ALPHA_RULES = ("auto", *CROSS_VALIDATED)
 SOLVERS = ("auto", "normal", "newton", "lbfgs", *RULES)
@@ -74,7 +75,7 @@ class LinearParameters(Estimator):
     penalty_factor: Sequence[float] | Mapping[ColumnKey, float] | None = None
     bounds: Sequence[Any] | Mapping[ColumnKey, Sequence[float | None]] | None = None
     alphas: int | Sequence[float] = 100
-    cv: Any = 5
+    cv: Any = FOLDS
     # Solving
     solver: str | Rule = "auto"
     fit_intercept: bool = True
@@ -160,7 +161,7 @@ class LinearParameters(Estimator):
                 "partial_fit never sees all rows, so it takes neither alpha='cv' nor standardize."
             )
         if validates and not on_path:
-            cv = self.cv
+            cv = FOLDS if self.cv is None else self.cv
             listed = hasattr(cv, "split") or isinstance(cv, Iterable)
             if isinstance(cv, str) or not (int(cv) >= 2 if isinstance(cv, Integral) else listed):
                 raise ParameterError(

@@ -73,6 +73,8 @@ def _as_pair(pair: Any) -> tuple[Any, Any]:
 
 
 def _bounds(given: Any, schema: Schema, n_columns: int) -> Floats:
+    if isinstance(given, list) and all(isinstance(side, tuple) for side in given):
+        raise ParameterError("bounds takes (lower, upper), or a mapping, but no list of pairs.")
     bounds = np.full((2, n_columns), np.inf)
     bounds[0] = -np.inf
     for side, unlimited in enumerate((-np.inf, np.inf)):
@@ -91,6 +93,7 @@ def _assign(
     out: Floats, given: Any, parameter: str, schema: Schema, check: Callable[[Any], float]
 ) -> None:
     """From one value for all, a value for each term, or a mapping from terms or coefficients."""
+    given = dict(given.items()) if hasattr(given, "items") else given  # a Series has names too
     if not isinstance(given, Mapping) and np.ndim(given) == 0:
         out[1 : schema.n_columns] = check(given)
         return

@@ -182,7 +182,7 @@ class MatrixSolver(ProximalNewton):
             if not self._try(warm) >= cold and math.isfinite(self.sums.loss):
                 self.x = warm
         self._rebuild(self.x)
-        self._begin((cold if math.isfinite(cold) else self.loss) + 0 * self.hessian.trace())
+        self._begin((cold if math.isfinite(cold) else self.loss) + 0 * float(self.hessian.trace()))
 
     def _try(self, x: Floats, mode: int = NO_CURVATURE) -> float:
         self.whole[self.places] = x

@@ -17,6 +17,7 @@ from fastglm.linear._passes import FULL, NO_CURVATURE
 from fastglm.linear.data import Data, gram_cost, pass_cost
 from fastglm.linear.homotopy import Homotopy
 from fastglm.linear.objectives import symmetric
+from fastglm.linear.parameters import FOLDS
 from fastglm.linear.paths import warn_of_short_fits
 from fastglm.linear.problem import Problem
 from fastglm.linear.proximal import Solution
@@ -43,7 +44,7 @@ class CrossValidation:
     def alpha_1se(self) -> float:
         """The largest alpha whose deviance is within one standard error of the least."""
         best = self.deviances.argmin()
-        limit = self.deviances[best] + np.nan_to_num(self.std_errors[best])
+        limit = self.deviances[best] + np.nan_to_num(self.std_errors[best], posinf=0)
         return float(self.alphas[np.argmax(self.deviances <= limit)])
 
 
@@ -101,8 +102,8 @@ def given_splits(cv: Any, X: Any, y: Any, n_rows: int, present: Indices | None) 
 def splits_for(
     cv: Any, problem: Problem, X: Any, y: Any, n_rows: int, rng: np.random.Generator
 ) -> list[Split]:
-    if isinstance(cv, Integral):
-        return stratified_splits(problem, int(cv), rng)
+    if cv is None or isinstance(cv, Integral):
+        return stratified_splits(problem, FOLDS if cv is None else int(cv), rng)
     return given_splits(cv, X, y, n_rows, problem.data.matrix.rows)
 
 
@@ -133,7 +134,9 @@ def _loss_of(problem: Problem, n_uses: int) -> Callable[[Floats], float]:
     gram = symmetric(sums.curvature[0])
 
     def by_expansion(x: Floats) -> float:
-        loss = sums.loss + dot(x - origin, sums.gradient + 0.5 * np.einsum("ij,j", gram, x - origin))
+        loss = sums.loss + dot(
+            x - origin, sums.gradient + 0.5 * np.einsum("ij,j", gram, x - origin)
+        )
         return loss if loss > 1e-6 * sums.loss else by_pass(x)  # else the difference lacks digits
 
     return by_expansion
@@ -169,7 +172,7 @@ def cross_validate(whole: Homotopy, alphas: Floats, splits: list[Split]) -> Cros
     means = np.average(losses, axis=0, weights=weights)
     if np.isinf(means).all():
         raise InputError("No alpha gave every held-out row a valid mean. Use the default link.")
-    with np.errstate(invalid="ignore"):
+    with np.errstate(all="ignore"):  # one split has no standard error
         spreads = np.average((losses - means) ** 2, axis=0, weights=weights)
         return CrossValidation(alphas, means, np.sqrt(spreads / (len(splits) - 1)), losses)
 
