@@ -145,6 +145,7 @@ def test_a_formula_in_a_stream(frame):
         ("y ~ I(3)", "a value for each row"),
         ("y ~ I(x ^ 2)", r"powers with \*\*"),
         ("y ~ a:offset(t)", "a term of its own"),
+        ("y ~ offset(log(2))", "uses no column"),
         ("y ~ 0", "nothing to fit"),
         ("scale(y) ~ x", "functions of one row"),
         ("y ~ np.cumsum(x)", "depends on the other rows"),

@@ -52,6 +52,19 @@ def test_other_data_are_refused(kind):
                 method(*data)
 
 
+def test_a_large_centred_y_in_another_order_is_the_same_data():
+    X, y = problem("gaussian")
+    y = 1e9 * (y - y.mean())
+    model = LinearRegression().fit(X, y)
+    assert_allclose(model.summary(X[::-1], y[::-1]).std_errors, model.summary(X, y).std_errors)
+
+
+def test_softmax_at_a_bound_has_no_tests():
+    X, y = problem("softmax")
+    summary = MODELS["softmax"](bounds={0: (1, None)}).fit(X, y).summary(X, y)
+    assert hidden(summary) == dict.fromkeys(summary.names, "at bound")
+
+
 def test_unfitted_and_streamed_models_are_refused():
     with pytest.raises(fastglm.NotFittedError):
         GLM().summary(T_X, T_Y)

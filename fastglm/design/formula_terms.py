@@ -74,6 +74,8 @@ def parse_formula(
         if not alone or len(tree.args) != 1:
             compiler.refuse("an offset is a term of its own on the right, with one argument")
         offsets.append(compiler.node(tree.args[0]))
+        if not any(columns_in(offsets[-1])):
+            compiler.refuse("it uses no column of X")
         return None
 
     nodes: dict[str, Node] = {}

@@ -41,7 +41,7 @@ class Tests(Shown):
 
 
 def _require_likelihood(record: Record, method: str) -> None:
-    if record.ridge is not None or record.bounds is not None:
+    if any(part is not None for part in record.penalties):
         raise ParameterError(
             f"{method} tests maximum-likelihood fits, and this one has a penalty or bounds. "
             "Refit with alpha=0."
@@ -101,7 +101,8 @@ def nested_test(one: Any, other: Any) -> Tests:
             raise ParameterError("compare needs plain, closed-form likelihoods. Use anova instead.")
         if model.aliased_ is None or not model.converged_:
             raise ParameterError("compare needs converged fits of known rank. Use solver='newton'.")
-    if not large._record.has_totals(small._record.totals):
+    spread = math.sqrt(small.deviance_ / small._record.totals[1])
+    if not large._record.has_totals(small._record.totals, spread):
         raise InputError(
             "The two models were fitted to different rows, outcomes or weights. With "
             "missing='drop', drop the rows that either would, and fit both again."

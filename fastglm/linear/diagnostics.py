@@ -24,6 +24,7 @@ from fastglm.linear.aliasing import find_aliased
 from fastglm.linear.covariance import as_planes, inverse_root, row_covariances
 from fastglm.linear.fitting import maximise
 from fastglm.linear.objectives import lower_hessian
+from fastglm.linear.predictor import spread_rows
 from fastglm.linear.problem import Problem
 from fastglm.linear.reading import Posed
 from fastglm.linear.statistics import Record, totals_of
@@ -107,7 +108,7 @@ class Revisit:
             )
         if totals[0] != fitted[0]:
             cause = f"these have {totals[0]:,} rows with weight, and those had {fitted[0]:,}"
-        elif not self.record.has_totals(totals):
+        elif not self.record.has_totals(totals, float(abs(self.problem.y).max())):
             cause = "y or the weights differ"
         else:
             deviance = self.deviance_of(self.sums.loss)
@@ -220,13 +221,7 @@ class Revisit:
         return gradient * (gradient / np.where(curvature > 0, curvature, np.inf))
 
     def spread(self, values: Floats) -> Floats:
-        """A row for each row of X, and NaN for those without weight."""
-        rows = self.problem.data.matrix.rows
-        if rows is None:
-            return values
-        whole = np.full((self.posed.n_rows, *values.shape[1:]), np.nan)
-        whole[rows] = values
-        return whole
+        return spread_rows(values, self.problem.data.matrix.rows, self.posed.n_rows)
 
     def residuals(self, kind: str) -> Floats:
         check_choice("kind", kind, ("deviance", "pearson", "response"))

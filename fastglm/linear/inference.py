@@ -39,7 +39,7 @@ NOTES = {
     "separated": "some outcomes are predicted perfectly, so a Wald test would mislead. Use anova.",
     "penalised": "a penalty biases the estimates, so they have no tests. Refit with alpha=0, or "
     "firth=True, for those.",
-    "at bound": "these are held at a bound; the other errors take them as fixed.",
+    "at bound": "a bound holds or anchors these; any other errors take them as fixed.",
     "exact": "the fit leaves no residuals from which to estimate errors.",
     "unconverged": "the fit is not at the likelihood's maximum. Refit with solver='auto'.",
 }
@@ -166,6 +166,10 @@ def _notes(fit: Revisit, layout: Layout, scale: float, estimated: bool) -> Array
         if fit.x.reshape(problem.data.matrix.n_columns, -1)[fit.spanned].any():
             notes[_share_effects(fit, layout)] = "aliased"
         notes[layout.marks(fit.spanned[:0], fit.at_bounds)[0]] = "at bound"
+        if problem.likelihood.coupled and problem.bounds is not None:
+            notes[notes == ""] = (
+                "at bound"  # only the bounds say what the classes are measured from
+            )
         if len(fit.record.separated) and not fit.record.firth:
             notes[_are_boundless(fit, layout)] = "separated"
         elif estimated and (

@@ -21,7 +21,7 @@ from fastglm.linear.predictor import Predictor, Scored, split_thresholds
 from fastglm.linear.problem import RIDGE, Penalty, Problem
 from fastglm.linear.reading import Batch, Posed
 from fastglm.linear.reports import warn_of_no_maximum, warn_of_stopping_short
-from fastglm.linear.statistics import Record, Statistics, totals_of
+from fastglm.linear.statistics import Record, Statistics
 from fastglm.linear.strategy import Settings
 from fastglm.optim.objective import NotFinite
 from fastglm.optim.rules import Rule
@@ -191,19 +191,11 @@ class LinearModel(Statistics):
         )
 
     def _collect(self, fit: Fit, posed: Posed, needs_offset: bool, settings: Settings) -> None:
-        schema, results, problem = posed.schema, posed.results, fit.problem
+        schema, results = posed.schema, posed.results
         predictor = Predictor.from_fit(fit, schema, needs_offset, posed.formula)
         history = settings.progress.values
         results["_predictor"], minimum = predictor, fit.minimum
-        results["_record"] = Record(
-            totals_of(problem),
-            problem.columns,
-            problem.ridge,
-            problem.lasso,
-            problem.bounds,
-            fit.separated,
-            fit.prior is not None,
-        )
+        results["_record"] = Record.of(fit)
         results["alpha_"], results["separated_"] = fit.alpha, schema.names(fit.separated)
         results["aliased_"] = None if fit.aliased is None else schema.names(fit.aliased)
         results["converged_"], results["objective_"] = minimum.converged, minimum.value
@@ -225,6 +217,11 @@ class LinearModel(Statistics):
     def _rows_to_score(self, X: Any, y: Any, sample_weight: Any, offset: Any) -> Scored:
         name = type(self).__name__
         return self._fitted().rows_to_score(X, y, sample_weight, offset, self.unseen, name)
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.allow_nan = self.missing != "error"
+        return tags
 
     @property
     def coef_names_(self) -> list[str]:

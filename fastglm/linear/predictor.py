@@ -52,12 +52,16 @@ class Rows(NamedTuple):
     n_rows: int
 
     def spread(self, values: Floats) -> Floats:
-        """A row for each row of X, and NaN for those left out."""
-        if self.listed is None:
-            return values
-        whole = np.full((self.n_rows, *values.shape[1:]), np.nan)
-        whole[self.listed] = values
-        return whole
+        return spread_rows(values, self.listed, self.n_rows)
+
+
+def spread_rows(values: Floats, listed: Indices | None, n_rows: int) -> Floats:
+    """A row for each row of X, and NaN for those that are not listed."""
+    if listed is None:
+        return values
+    whole = np.full((n_rows, *values.shape[1:]), np.nan)
+    whole[listed] = values
+    return whole
 
 
 def split_thresholds(coef: Floats, n_cuts: int) -> tuple[Floats, Floats]:

@@ -123,10 +123,11 @@ class Reader(LinearParameters):
         matrix = earlier.matrix(opened, False, response.weights, for_fit=True)
         intercept = self.fit_intercept and (formula is None or formula.intercept)
         intercept = intercept or response.distribution.needs_intercept
-        likelihood = response.distribution.likelihood(
-            response.link, response.y.size // len(response.y)
-        )
-        if likelihood.predictors != earlier.coef.shape[1]:
+        width = response.y.size // len(response.y)
+        if (
+            response.distribution.likelihood(response.link, width).predictors
+            != earlier.coef.shape[1]
+        ):
             raise InputError(
                 f"y has shape {response.y.shape}, unlike the y that the model has seen."
             )
@@ -155,9 +156,8 @@ class Reader(LinearParameters):
         if "exposure" in roles and (link not in ("log", "cloglog") or likelihood.ordered):
             raise ParameterError(f"exposure needs the log link, not {link}. Use offset instead.")
         offset = read_offset(table, roles, offset, likelihood.predictors, rows, fitting=True)
-        if (
-            n_bytes := 8 * VECTORS_PER_FIT * matrix.n_columns * likelihood.predictors
-        ) > ALWAYS_FITS:
+        n_bytes = 8 * VECTORS_PER_FIT * matrix.n_columns * likelihood.predictors
+        if n_bytes > ALWAYS_FITS:  # even wording the message would slow the smallest fits
             what = f"A fit of {matrix.n_columns:,} x {likelihood.predictors:,} coefficients"
             require_memory(n_bytes, what, "Use fewer columns, levels or classes.")
         if rows is not None and weights is not None:

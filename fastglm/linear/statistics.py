@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any, Literal
 from fastglm.core._scan import summarize
 from fastglm.core.errors import InputError
 from fastglm.core.types import Floats, Indices
+from fastglm.linear.fitting import Fit
 from fastglm.linear.predictor import Predictor
 from fastglm.linear.problem import Problem
 from fastglm.linear.reading import Batch, Reader
@@ -24,17 +25,34 @@ class Record:
     # The number of rows, their total weight and the weighted sum of y.
     totals: tuple[int, float, float]
     columns: Indices
-    ridge: Floats | None
-    lasso: Floats | None
-    bounds: Floats | None
+    # The ridge, the lasso and the bounds, for one of the predictors.
+    penalties: list[Floats | None]
     separated: Indices
     firth: bool
 
-    def has_totals(self, totals: tuple[int, float, float]) -> bool:
-        floor = 1e-12 * self.totals[1]
-        return all(
-            math.isclose(a, b, rel_tol=1e-11, abs_tol=floor)
-            for a, b in zip(self.totals, totals, strict=True)
+    @classmethod
+    def of(cls, fit: Fit) -> "Record":
+        problem = fit.problem
+        penalties, k = [problem.ridge, problem.lasso, problem.bounds], problem.likelihood.predictors
+        if k > 1:
+            penalties = [None if part is None else part[..., ::k].copy() for part in penalties]
+        return cls(
+            totals_of(problem), problem.columns, penalties, fit.separated, fit.prior is not None
+        )
+
+    def restore(self, problem: Problem) -> Problem:
+        """The fitted problem, on this one's rows."""
+        k = problem.likelihood.predictors
+        ridge, lasso, bounds = (None if p is None else p.repeat(k, axis=-1) for p in self.penalties)
+        return replace(problem, columns=self.columns, ridge=ridge, lasso=lasso, bounds=bounds)
+
+    def has_totals(self, totals: tuple[int, float, float], size: float) -> bool:
+        """`size` is that of y's values, whose sum may be all rounding."""
+        floor = 1e-12 * self.totals[1] * size
+        return (
+            totals[0] == self.totals[0]
+            and math.isclose(totals[1], self.totals[1], rel_tol=1e-11)
+            and math.isclose(totals[2], self.totals[2], rel_tol=1e-11, abs_tol=floor)
         )
 
 
@@ -64,13 +82,7 @@ class Statistics(Reader):
             distribution, link = state["_model"]
             likelihood = distribution.likelihood(link, problem.likelihood.predictors)
             problem = Problem(problem.data, distribution, link, likelihood, problem.columns)
-        fitted = replace(
-            problem,
-            columns=record.columns,
-            ridge=record.ridge,
-            lasso=record.lasso,
-            bounds=record.bounds,
-        )
+        fitted = record.restore(problem)
         x = predictor.start_for(fitted)
         if x is None:
             raise InputError("y has other classes than the model was fitted with.")
