@@ -1,5 +1,6 @@
 """Paths of 100 alphas, and a cross-validated Poisson elastic net."""
 
+import os
 from functools import lru_cache, partial
 
 import numpy as np
@@ -19,7 +20,17 @@ SHAPES = {
     "SMS text": datasets.sms_words,
     "EWT tokens": datasets.ewt_nouns,
 }
+PINS = hasattr(os, "sched_setaffinity")
 L1_RATIOS = {"lasso": 1.0, "logistic": 0.5}
+
+
+@pytest.fixture(autouse=True)
+def keep_all_cores():
+    """Importing adelie pins the calling thread to one core, which would slow every later job."""
+    cores = os.sched_getaffinity(0) if PINS else None
+    yield
+    if PINS:
+        os.sched_setaffinity(0, cores)
 
 
 def our_model(kind):
@@ -51,6 +62,8 @@ def ours(kind, X, y, alphas):
 
 def adelie(kind, X, y, alphas, tol):
     library = pytest.importorskip("adelie")
+    if PINS:
+        os.sched_setaffinity(0, [min(os.sched_getaffinity(0))])  # as its OpenMP threads expect
     glm = library.glm.gaussian(y) if kind == "lasso" else library.glm.binomial(y)
     options = {"tol": tol, "early_exit": False, "progress_bar": False, "n_threads": 2}
     options |= {} if kind == "lasso" else {"irls_tol": tol}
