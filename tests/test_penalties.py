@@ -198,7 +198,8 @@ def test_cross_validation_against_a_loop(kind, power):
 
 
 @pytest.mark.parametrize("kind", MODELS)
-def test_folds_are_seeded_and_threads_agree(kind):
+def test_folds_are_seeded_and_threads_agree(kind, monkeypatch):
+    monkeypatch.setattr("fastglm.backends.threads.MIN_SHARE_COST", 1e3)
     X, y = problem(kind, 3000, 8)
     results = []
     for threads, seed in ((1, None), (3, None), (1, 5)):

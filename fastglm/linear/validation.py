@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
 from numbers import Integral
+from threading import Event
 from typing import Any
 
 import numpy as np
@@ -20,7 +21,6 @@ from fastglm.linear.objectives import symmetric
 from fastglm.linear.parameters import FOLDS
 from fastglm.linear.paths import warn_of_short_fits
 from fastglm.linear.problem import Problem
-from fastglm.linear.proximal import Solution
 
 # The rows to train on and those to score, as positions among the problem's rows.
 Split = tuple[Indices, Indices]
@@ -144,28 +144,41 @@ def _loss_of(problem: Problem, n_uses: int) -> Callable[[Floats], float]:
 
 def cross_validate(whole: Homotopy, alphas: Floats, splits: list[Split]) -> CrossValidation:
     problem, settings, short = whole.problem, whole.settings, []
-    matrix, n_fits = problem.data.matrix, len(splits) * len(alphas)
+    # An error or Ctrl-C in one fold stops the other threads at their next alpha.
+    abandoned = Event()
 
-    def score(split: Split) -> tuple[list[float], float]:
+    def follow(split: Split) -> tuple[list[float], float]:
         train, test = (_rows_of(problem.data, rows) for rows in split)
-        fold = replace(problem, data=train)
+        fold, deviances = replace(problem, data=train), []
         _require_every_class(fold)
         loss_at = _loss_of(replace(problem, data=test), len(alphas))
-
-        def held_out(alpha: float, solution: Solution) -> float:
-            short.extend([] if solution.converged else [alpha])
+        for at, solution in enumerate(
+            Homotopy(fold, settings, len(alphas)).follow(alphas.tolist())
+        ):
+            if abandoned.is_set():
+                break
+            deviances.append(2 * loss_at(solution.x))
+            if not solution.converged:
+                short.append(alphas[at])
             if split is splits[0]:
-                scored.append(alpha)
-                settings.progress.record(solution.value, done=len(scored) / len(alphas))
-            return 2 * loss_at(solution.x)
+                settings.progress.record(solution.value, done=(at + 1) / len(alphas))
+        return deviances, test.total_weight
 
-        solutions = Homotopy(fold, settings, len(alphas)).follow(alphas.tolist())
-        return list(map(held_out, alphas.tolist(), solutions)), test.total_weight
+    def score(split: Split) -> tuple[list[float], float]:
+        try:
+            return ([], 0.0) if abandoned.is_set() else follow(split)
+        except BaseException:
+            abandoned.set()
+            raise
 
-    scored: list[float] = []
-    # The Python around small fits holds the interpreter's lock, so only their arithmetic counts.
-    cost = n_fits / len(splits) * matrix.n_rows * pass_cost(matrix, problem.likelihood.predictors)
-    losses, weights = map(np.array, zip(*parallel_map(score, splits, cost / 100), strict=True))
+    # The Python around small fits holds the interpreter's lock, so only large ones get threads.
+    matrix = problem.data.matrix
+    cost = len(alphas) * matrix.n_rows * pass_cost(matrix, problem.likelihood.predictors) / 100
+    try:
+        scores = parallel_map(score, splits, cost)
+    finally:
+        abandoned.set()
+    losses, weights = map(np.array, zip(*scores, strict=True))
     settings.progress.values.clear()
     warn_of_short_fits(short, settings)
     losses[np.isnan(losses)] = np.inf  # a held-out mean outside the family's range
