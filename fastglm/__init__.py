@@ -28,6 +28,7 @@ _NAMES_BY_MODULE = {
     "kernel.ridge": ["KernelRidge"],
     "kernel.svm": ["SVC"],
     "linear.classifiers": ["LogisticRegression", "SoftmaxRegression"],
+    "linear.ordinal": ["OrdinalRegression"],
     "linear.regressors": ["GLM", "LinearRegression", "PoissonRegression"],
     "pairwise.kernels": ["Laplacian", "Linear", "Matern", "Polynomial", "RBF", "rbf_kernel"],
     "structured.conll": ["read_conll"],

@@ -23,6 +23,7 @@ from fastglm.kernel.ridge import KernelRidge as KernelRidge
 from fastglm.kernel.svm import SVC as SVC
 from fastglm.linear.classifiers import LogisticRegression as LogisticRegression
 from fastglm.linear.classifiers import SoftmaxRegression as SoftmaxRegression
+from fastglm.linear.ordinal import OrdinalRegression as OrdinalRegression
 from fastglm.linear.regressors import GLM as GLM
 from fastglm.linear.regressors import LinearRegression as LinearRegression
 from fastglm.linear.regressors import PoissonRegression as PoissonRegression

@@ -1,20 +1,22 @@
 """The rows of a problem, and passes over them on the thread pool."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 
 from fastglm.backends.threads import share_out
-from fastglm.core._scan import summarize
+from fastglm.core._scan import dot, summarize
 from fastglm.core.resources import require_memory
 from fastglm.core.types import Floats, Indices
 from fastglm.design._matrix import Matrix
-from fastglm.families._likelihoods import Likelihood
-from fastglm.linear._passes import DIAGONAL, FULL, Sums, output_width, predict_rows
+from fastglm.design._tile import add_transposed_product
+from fastglm.families._likelihoods import Likelihood, RowTerms
+from fastglm.linear._passes import DIAGONAL, FULL, PREDICTOR, Sums, output_width, predict_rows
 from fastglm.optim.objective import NotFinite
 
 # Samples take runs of rows, so that data stored by columns are still read in whole cache lines.
 SAMPLE_RUN = 64
+LEAST_SAMPLED_ROWS = 4 * 8192
 # Below this many products for a Hessian, even estimating the cost of a pass is a waste.
 TOO_SMALL_TO_COST = 200_000
 SQUARED_ERROR = Likelihood("gaussian")
@@ -31,6 +33,17 @@ def gram_cost(matrix: Matrix) -> float:
     return 1 + 0.01 * dense * (dense + 16) + entries * (1 + 0.25 * entries + 0.05 * dense)
 
 
+def _intercepts(coef: Floats) -> tuple[int, int] | int:
+    """Their index. NumPy changes a lone number several times faster than a row."""
+    return (0, 0) if coef.shape[1] == 1 else 0
+
+
+def _shifting(shift: Floats, coef: Floats) -> Floats | float:
+    """shift @ coef without BLAS, whose threads would go on spinning on the pool's cores."""
+    dense = coef[: len(shift)]
+    return dot(shift, dense) if coef.shape[1] == 1 else np.einsum("j,jc", shift, dense)
+
+
 @dataclass(slots=True)
 class Data:
     """Rows that all have positive weight. `offset`, and `y` if it is a matrix, are (rows, k)."""
@@ -40,6 +53,7 @@ class Data:
     weights: Floats | None
     offset: Floats | None
     total_weight: float
+    _y_total: float | None = field(default=None, init=False)
 
     @classmethod
     def of(
@@ -52,6 +66,13 @@ class Data:
         total = matrix.n_rows if weights is None else summarize(weights)[2]
         return cls(matrix, y, weights, offset, total)
 
+    def y_total(self) -> float:
+        """The weighted sum of a vector y."""
+        if self._y_total is None:
+            assert self.y is not None
+            self._y_total = summarize(self.y, self.weights)[2]
+        return self._y_total
+
     def take(self, rows: Indices) -> "Data":
         y, weights, offset = (
             None if values is None else values[rows]
@@ -62,7 +83,7 @@ class Data:
     def sample(self, least_rows: int, share: float = 1 / 16) -> "Data":
         """A spread-out sample of at least this size, or these data if that saves little."""
         n_rows = self.matrix.n_rows
-        if n_rows < 4 * 8192 or n_rows < 4 * least_rows:
+        if n_rows < LEAST_SAMPLED_ROWS or n_rows < 4 * least_rows:
             return self
         n_runs = max(least_rows, int(n_rows * share), 8192) // SAMPLE_RUN
         spacing = n_rows // n_runs
@@ -90,6 +111,14 @@ class Data:
     def predict(self, likelihood: Likelihood, coef: Floats, output: int) -> Floats:
         return predict(self.matrix, likelihood, self.offset, coef, output)[0]
 
+    def row_terms(self, likelihood: Likelihood, x: Floats) -> RowTerms:
+        """Each row's derivatives at these coefficients, times its share of the weight."""
+        assert self.y is not None
+        terms = RowTerms(likelihood, self.y, self.shares())
+        terms.eta[:] = self.predict(likelihood, x, PREDICTOR).T
+        terms.evaluate(x[len(x) - likelihood.n_cuts :])
+        return terms
+
     def moments(self, mode: int) -> Floats:
         """X'WX over the total weight, laid out as `mode` lays out curvature."""
         zeros = np.zeros(self.matrix.n_columns)
@@ -111,34 +140,34 @@ class Data:
         """Coefficients of the shifted columns, as (columns, k) for the user's own."""
         coef, shift = x.reshape(self.matrix.n_columns, -1).copy(), self.matrix.shift
         if shift is not None:
-            coef[0] -= shift.dot(coef[: len(shift)])
+            coef[_intercepts(coef)] -= _shifting(shift, coef)
         return coef
+
+    def each_to_user(self, xs: Floats) -> Floats:
+        """The same for each row of coefficients, as (rows, columns, k)."""
+        n_columns, shift = self.matrix.n_columns, self.matrix.shift
+        coefs = xs.reshape(len(xs), n_columns, xs.shape[1] // n_columns).copy()
+        if shift is not None:
+            coefs[:, 0] -= np.einsum("j,ijc->ic", shift, coefs[:, : len(shift)])
+        return coefs
 
     def from_user(self, coef: Floats) -> Floats:
         x, shift = coef.copy(), self.matrix.shift
         if shift is not None:
-            x[0] += shift @ x[: len(shift)]
+            x[0] += _shifting(shift, x)
         return x.ravel()
 
     def sums(self, likelihood: Likelihood, coef: Floats, mode: int) -> Sums:
         """The weighted mean loss, its gradient, and the curvature that `mode` asks for."""
-        matrix = self.matrix
-        arguments = (
-            matrix,
-            likelihood,
-            self.y,
-            self.weights,
-            1 / self.total_weight,
-            self.offset,
-            coef,
-        )
-        if matrix.n_rows * len(coef) ** 2 < TOO_SMALL_TO_COST:
+        matrix, scale, size = self.matrix, 1 / self.total_weight, len(coef)
+        if (n := matrix.n_rows) * size * size < TOO_SMALL_TO_COST:
             total = Sums(matrix, likelihood, mode)
-            total.add_rows(*arguments, 0, matrix.n_rows)
+            total.add_rows(matrix, likelihood, self.y, self.weights, scale, self.offset, coef, 0, n)
             return total
 
+        arguments = (matrix, likelihood, self.y, self.weights, scale, self.offset, coef)
         k = likelihood.predictors
-        row_cost, size = pass_cost(matrix, k), len(coef)
+        row_cost = pass_cost(matrix, k)
         if mode == FULL:
             blocks = k * (k + 1) // 2 if likelihood.coupled else 1
             row_cost, size = row_cost + blocks * gram_cost(matrix), blocks * matrix.n_columns**2
@@ -154,6 +183,24 @@ class Data:
         for other in others:
             total.merge(other)
         return total
+
+
+def weighted_gram(matrix: Matrix, weights: Floats) -> Floats:
+    """The lower triangle of X' diag(weights) X, for weights of any sign."""
+    return Data(matrix, None, np.ascontiguousarray(weights), None, 1.0).moments(FULL)[0]
+
+
+def transposed_product(matrix: Matrix, values: Floats) -> Floats:
+    """values @ X, for (k, rows) values."""
+    k, values = len(values), np.ascontiguousarray(values)
+    total, *others = share_out(
+        matrix.n_rows,
+        pass_cost(matrix, k) / 2,
+        lambda: np.zeros((matrix.n_columns, k)),
+        lambda out, start, stop: add_transposed_product(matrix, values, out, start, stop),
+        state_cost=matrix.n_columns * k,
+    )
+    return sum(others, total).T
 
 
 def predict(

@@ -10,7 +10,7 @@ from fastglm.core.errors import ParameterError
 from fastglm.core.progress import Progress
 from fastglm.core.resources import fits_in_memory, require_memory
 from fastglm.core.types import Floats
-from fastglm.linear.data import pass_cost
+from fastglm.linear.data import LEAST_SAMPLED_ROWS, pass_cost
 from fastglm.linear.objectives import (
     ClassBlockObjective,
     DiagonalObjective,
@@ -90,7 +90,7 @@ def solve(
         point, scale, model = _start_from_sample(objective, null, sample)
     if check_rank and model is None and not objective.is_clearly_regular(point):
         raise NearlySingular
-    return _climb(stages, point, _tolerance(problem, settings.tol, abs(scale)), settings, model)
+    return _climb(stages, point, tolerance_for(problem, settings.tol, abs(scale)), settings, model)
 
 
 def _start_from(objective: PenalisedLoss, null: Floats, start: Floats | None) -> Start:
@@ -106,6 +106,8 @@ def _start_from(objective: PenalisedLoss, null: Floats, start: Floats | None) ->
 def _useful_sample(problem: Problem) -> Problem | None:
     """A sample whose fit is a good start, if that is worth finding."""
     data, likelihood = problem.data, problem.likelihood
+    if data.matrix.n_rows < LEAST_SAMPLED_ROWS:
+        return None
     cost = data.matrix.n_rows * pass_cost(data.matrix, likelihood.predictors)
     if cost < MIN_SAMPLED_COST or not likelihood.exact_curvature:
         return None
@@ -140,7 +142,7 @@ def _start_from_sample(objective: PenalisedLoss, null: Floats, sample: Problem) 
     return _start_from(objective, null, start)
 
 
-def _tolerance(problem: Problem, tol: float, scale: float) -> Tolerance:
+def tolerance_for(problem: Problem, tol: float, scale: float) -> Tolerance:
     if problem.ridge is not None:
         return Tolerance(tol, scale)
     # A gap g is sqrt(2 g n / dispersion) standard errors, so tol = 1e-9 gives under 1e-4 of one.
