@@ -15,6 +15,17 @@ from fastglm.core.settings import config as config
 from fastglm.families.custom import Family as Family
 from fastglm.families.distributions import NegativeBinomial as NegativeBinomial
 from fastglm.families.distributions import Tweedie as Tweedie
+from fastglm.generative.discriminants import (
+    LinearDiscriminantAnalysis as LinearDiscriminantAnalysis,
+)
+from fastglm.generative.discriminants import (
+    QuadraticDiscriminantAnalysis as QuadraticDiscriminantAnalysis,
+)
+from fastglm.generative.histogram import Histogram as Histogram
+from fastglm.generative.kde import KernelDensity as KernelDensity
+from fastglm.generative.kmeans import KMeans as KMeans
+from fastglm.generative.mixture import GaussianMixture as GaussianMixture
+from fastglm.generative.naive_bayes import NaiveBayes as NaiveBayes
 from fastglm.kernel.bayes_point import BayesPointMachine as BayesPointMachine
 from fastglm.kernel.features import KernelFeatures as KernelFeatures
 from fastglm.kernel.gaussian_process import GaussianProcessRegressor as GaussianProcessRegressor

@@ -21,7 +21,11 @@ from fastglm.core.settings import thread_count
 from tests.support import problem, run_python
 
 ROOT = Path(__file__).parents[1]
-KERNEL_TESTS = ["tests/test_kernels.py", "tests/test_lattice.py"]
+KERNEL_TESTS = [
+    "tests/test_kernels.py",
+    "tests/test_lattice.py",
+    "tests/test_generative_kernels.py",
+]
 PREAMBLE = """
 import os, sys, fastglm, numpy as np
 rng = np.random.default_rng(0)

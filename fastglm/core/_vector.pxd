@@ -21,6 +21,14 @@ cdef extern from "vector.h" nogil:
     vec mantissa_of(vec x)
     vec exponent_of(vec x)
     void prefetch(const void* address)
+    void transpose(const double** rows, Py_ssize_t at, double* target, Py_ssize_t step)
+
+    # 2 * LANES floats.
+    ctypedef float fvec
+    fvec fload(const float* source)
+    void fstore(float* target, fvec x)
+    fvec fsplat(float x)
+    fvec fif_less(fvec a, fvec b, fvec yes, fvec no)
 
 
 cdef inline Py_ssize_t padded(Py_ssize_t count) noexcept nogil:
@@ -40,6 +48,11 @@ cdef inline vec at_least(vec x, vec floor) noexcept nogil:
 cdef inline vec at_most(vec x, vec ceiling) noexcept nogil:
     """min(x, ceiling); a NaN in x is kept."""
     return if_less(ceiling, x, ceiling, x)
+
+
+cdef inline vec is_number(vec x) noexcept nogil:
+    """1, or 0 for NaN."""
+    return if_less(x, splat(1), splat(1), if_less(splat(0), x, splat(1), splat(0)))
 
 
 cdef inline vec magnitude(vec x) noexcept nogil:

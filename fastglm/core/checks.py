@@ -125,6 +125,14 @@ def as_floats(values: Any, name: str) -> Floats:
     return np.asarray(as_numbers(array, name), dtype=np.float64, order="C")
 
 
+def check_not_empty(n_rows: int, n_columns: int) -> None:
+    if not (n_rows and n_columns):
+        raise InputError(
+            f"X has 0 {'feature' if n_rows else 'sample'}(s) (shape={n_rows, n_columns}) while a "
+            "minimum of 1 is required."
+        )
+
+
 def check_length(array: Array, name: str, n_rows: int) -> None:
     if array.ndim == 0:
         raise InputError(f"{name} must have a value for each row of X, not {shown(array[()])}.")

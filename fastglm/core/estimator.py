@@ -1,19 +1,31 @@
 """scikit-learn's estimator protocol, without importing scikit-learn until it is the caller."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, fields
 from inspect import signature
 from typing import Any, ClassVar, Literal, Self
+
+import numpy as np
 
 from fastglm.core.errors import ParameterError, listing, not_fitted_error
 
 Request = bool | str | None
 
 
+def describe_input(results: dict[str, Any], n_columns: int, keys: Sequence[object] | None) -> None:
+    """Add the attributes by which scikit-learn knows what X was."""
+    results["n_features_in_"] = n_columns
+    if keys is not None and all(isinstance(key, str) for key in keys):
+        results["feature_names_in_"] = np.array(keys, dtype=object)
+
+
 @dataclass(eq=False, repr=False)
 class Estimator:
     """Subclasses are dataclasses whose fields are their parameters."""
 
-    _estimator_type: ClassVar[Literal["classifier", "regressor"] | None]
+    _estimator_type: ClassVar[
+        Literal["classifier", "regressor", "clusterer", "density_estimator"] | None
+    ]
 
     def get_params(self, deep: bool = True) -> dict[str, Any]:
         """The parameters by name."""
@@ -54,14 +66,22 @@ class Estimator:
         state.update(results)
 
     def __sklearn_tags__(self) -> Any:
-        from sklearn.utils import ClassifierTags, InputTags, RegressorTags, Tags, TargetTags
+        from sklearn.utils import (
+            ClassifierTags,
+            InputTags,
+            RegressorTags,
+            Tags,
+            TargetTags,
+            TransformerTags,
+        )
 
         classifier = self._estimator_type == "classifier"
         return Tags(
             estimator_type=self._estimator_type,
-            target_tags=TargetTags(required=True),
+            target_tags=TargetTags(self._estimator_type not in ("clusterer", "density_estimator")),
             classifier_tags=ClassifierTags() if classifier else None,
             regressor_tags=RegressorTags() if self._estimator_type == "regressor" else None,
+            transformer_tags=TransformerTags() if hasattr(self, "transform") else None,
             input_tags=InputTags(sparse=True),
         )
 

@@ -78,6 +78,19 @@ def _encode_objects(y: Array, rows: Indices | None) -> tuple[Array, Floats]:
     return np.fromiter(ordered, object, len(ordered)), codes
 
 
+def accuracy(
+    encoded: tuple[Array, Floats], classes: Array, places: Array, weights: Floats | None
+) -> float:
+    """The weighted share of labels, as `encode_labels` gives them, that are classes[places]."""
+    labels, codes = encoded
+    known = classes.tolist()
+    if isinstance(labels[0], str) != isinstance(known[0], str):
+        raise InputError(f"y has {listing(labels)}, but the classes are {listing(known)}.")
+    place_of = {label: place for place, label in enumerate(known)}
+    true_places = np.array([place_of.get(label, -1) for label in labels.tolist()])
+    return float(np.average(true_places[codes.astype(np.intp)] == places, weights=weights))
+
+
 def weight_of_classes(class_weight: ClassWeight, classes: Array, totals: Floats) -> Floats:
     """A factor for each class, given the classes' total sample weights."""
     if isinstance(class_weight, str) and class_weight == "balanced":

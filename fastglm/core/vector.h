@@ -100,4 +100,46 @@ PRIMITIVE void store_first(double *to, vec x, ptrdiff_t count) {
 PRIMITIVE double lane_sum(vec x) { return x[0] + x[1]; }
 #endif
 
+/* Rows of LANES doubles, each from its own address, to columns that lie `step` apart. */
+PRIMITIVE void transpose(const double *const *rows, ptrdiff_t at, double *to, ptrdiff_t step) {
+    vec x[LANES];
+    for (int i = 0; i < LANES; i++) x[i] = load(rows[i] + at);
+    /* Each round interleaves the first half of the vectors with the second. */
+    for (int round = 1; round < LANES; round *= 2) {
+        vec mixed[LANES];
+        for (int i = 0; i < LANES / 2; i++) {
+            vec a = x[i], b = x[i + LANES / 2];
+#if LANES == 8
+            mixed[2 * i] = (vec){a[0], b[0], a[1], b[1], a[2], b[2], a[3], b[3]};
+            mixed[2 * i + 1] = (vec){a[4], b[4], a[5], b[5], a[6], b[6], a[7], b[7]};
+#elif LANES == 4
+            mixed[2 * i] = (vec){a[0], b[0], a[1], b[1]};
+            mixed[2 * i + 1] = (vec){a[2], b[2], a[3], b[3]};
+#else
+            mixed[2 * i] = (vec){a[0], b[0]};
+            mixed[2 * i + 1] = (vec){a[1], b[1]};
+#endif
+        }
+        for (int i = 0; i < LANES; i++) x[i] = mixed[i];
+    }
+    for (int i = 0; i < LANES; i++) store(to + i * step, x[i]);
+}
+
+/* Twice as many lanes of float32, for screening. */
+typedef float fvec __attribute__((vector_size(8 * LANES)));
+typedef int32_t fvec_bits __attribute__((vector_size(8 * LANES)));
+typedef float fvec_in_memory __attribute__((vector_size(8 * LANES), aligned(4)));
+
+PRIMITIVE fvec fload(const float *from) { return *(const fvec_in_memory *)from; }
+PRIMITIVE void fstore(float *to, fvec x) { *(fvec_in_memory *)to = x; }
+PRIMITIVE fvec fsplat(float x) { return x - (fvec){0}; }
+PRIMITIVE fvec fif_less(fvec a, fvec b, fvec yes, fvec no) {
+#if LANES == 8
+    return _mm512_mask_blend_ps(_mm512_cmp_ps_mask(a, b, _CMP_LT_OQ), no, yes);
+#else
+    fvec_bits less = a < b;
+    return (fvec)((less & (fvec_bits)yes) | (~less & (fvec_bits)no));
+#endif
+}
+
 #endif

@@ -8,7 +8,7 @@ import numpy as np
 from scipy.linalg import eigh, solve_triangular
 
 from fastglm.backends.blas import quiet_blas, threaded_blas
-from fastglm.core.checks import as_floats, check_flag
+from fastglm.core.checks import as_floats, as_generator, check_flag
 from fastglm.core.errors import InputError, ParameterError
 from fastglm.core.progress import Progress
 from fastglm.core.resources import require_memory
@@ -19,7 +19,7 @@ from fastglm.kernel.exact import Factor, factor_exactly, fit_with
 from fastglm.kernel.least_squares import Regression, feature_gram
 from fastglm.kernel.likelihood import NOISE_FLOOR, Search, log_density, maximize, stretched
 from fastglm.kernel.model import KernelRegressor, Training
-from fastglm.kernel.parameters import as_generator, check_count, check_number, is_word
+from fastglm.kernel.parameters import check_count, check_number, is_word
 from fastglm.pairwise.forms import SQUARED
 from fastglm.pairwise.operator import Operator
 from fastglm.pairwise.points import Points, as_dense

@@ -7,15 +7,24 @@ from typing import Any, ClassVar, Literal, Self
 import numpy as np
 
 from fastglm.backends.blas import quiet_blas
-from fastglm.core.checks import as_floats, as_target, as_weights, finite_range, present_rows
-from fastglm.core.errors import ConvergenceWarning, InputError, listing, shown, warn
-from fastglm.core.labels import ClassWeight, encode_labels, weight_of_classes
+from fastglm.core.checks import (
+    as_floats,
+    as_generator,
+    as_target,
+    as_weights,
+    check_not_empty,
+    finite_range,
+    present_rows,
+)
+from fastglm.core.errors import ConvergenceWarning, InputError, shown, warn
+from fastglm.core.estimator import describe_input
+from fastglm.core.labels import ClassWeight, accuracy, encode_labels, weight_of_classes
 from fastglm.core.progress import Progress
 from fastglm.core.types import Array, Floats, Indices
 from fastglm.design.schema import learn_schema
 from fastglm.design.tables import as_table
 from fastglm.kernel.embedding import Embedding, Queries, learn_embedding
-from fastglm.kernel.parameters import KernelParameters, as_generator
+from fastglm.kernel.parameters import KernelParameters
 from fastglm.kernel.sample import Sample
 from fastglm.pairwise.forms import Form
 from fastglm.pairwise.kernels import Linear
@@ -74,11 +83,8 @@ class KernelModel(KernelParameters):
             self._learn(training)
         results, embedding = training.results, training.embedding
         schema = embedding.schema
-        results.update(
-            _embedding_=embedding, n_features_in_=schema.n_inputs, kernel_=embedding.fitted_kernel()
-        )
-        if schema.keys is not None and all(isinstance(key, str) for key in schema.keys):
-            results["feature_names_in_"] = np.array(schema.keys, dtype=object)
+        results.update(_embedding_=embedding, kernel_=embedding.fitted_kernel())
+        describe_input(results, schema.n_inputs, schema.keys)
         if not results.get("converged_", True):
             warn(
                 f"{type(self).__name__} stopped short of the optimum after "
@@ -93,11 +99,7 @@ class KernelModel(KernelParameters):
         kernel, standardize = self._checked_kernel()
         rng, table = as_generator(self.random_state), as_table(X)
         shape = (table.n_rows, table.n_columns)
-        if not all(shape):
-            raise InputError(
-                f"X has 0 {'feature' if shape[0] else 'sample'}(s) (shape={shape}) while a "
-                "minimum of 1 is required."
-            )
+        check_not_empty(*shape)
         results: dict[str, Any] = {}
         weights = as_weights(1.0 if sample_weight is None else sample_weight, table.n_rows)
         y, weights = self._read_target(y, weights, results)
@@ -251,10 +253,6 @@ class KernelClassifier(KernelModel):
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """The weighted share of rows whose class is predicted."""
         queries, weights = self._rows_to_score(X, sample_weight)
-        rows, classes = present_rows(weights), self._fitted("classes_").tolist()
-        labels, codes = encode_labels(_only(as_target(y, len(weights), False), rows), rows)
-        if isinstance(labels[0], str) != isinstance(classes[0], str):
-            raise InputError(f"y has {listing(labels)}, but the classes are {listing(classes)}.")
-        known = np.array([classes.index(v) if v in classes else -1 for v in labels.tolist()])
-        right = known[codes.astype(np.intp)] == self._places(queries)
-        return float(np.average(right, weights=_only(weights, rows)))
+        rows, places = present_rows(weights), self._places(queries)
+        encoded = encode_labels(_only(as_target(y, len(weights), False), rows), rows)
+        return accuracy(encoded, self._fitted("classes_"), places, _only(weights, rows))

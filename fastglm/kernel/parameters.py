@@ -1,12 +1,9 @@
 """The parameters that all kernel models share, and checks of the others."""
 
 from dataclasses import KW_ONLY, dataclass, replace
-from numbers import Integral
 from typing import Any, Literal
 
-import numpy as np
-
-from fastglm.core.checks import check_choice, check_flag, is_number
+from fastglm.core.checks import check_choice, check_flag, is_count, is_number
 from fastglm.core.errors import ParameterError, listing
 from fastglm.core.estimator import Estimator
 from fastglm.kernel.embedding import AnyKernel
@@ -34,18 +31,8 @@ def check_number(name: str, value: Any, *, zero: bool = False, auto: bool = Fals
 
 
 def check_count(name: str, value: Any) -> None:
-    if not (isinstance(value, Integral) and is_number(value, least=1)):
+    if not is_count(value):
         raise ParameterError(f"{name} must be a whole number from 1, not {value!r}.")
-
-
-def as_generator(state: Any) -> np.random.Generator:
-    try:
-        legacy = isinstance(state, np.random.RandomState)
-        return np.random.default_rng(state.randint(2**31) if legacy else state)
-    except (TypeError, ValueError) as error:
-        raise ParameterError(
-            f"random_state must be None, a whole number from 0 or a generator, not {state!r}."
-        ) from error
 
 
 @dataclass(eq=False, repr=False)

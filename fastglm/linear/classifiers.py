@@ -17,7 +17,7 @@ from fastglm.core.checks import (
     refuse_first,
 )
 from fastglm.core.errors import InputError, ParameterError, listing, shown
-from fastglm.core.labels import ClassWeight, encode_labels, weight_of_classes
+from fastglm.core.labels import ClassWeight, accuracy, encode_labels, weight_of_classes
 from fastglm.core.types import Array, Floats, Indices
 from fastglm.design.missing import missing_rows
 from fastglm.families.distributions import BINOMIAL, Multinomial
@@ -158,13 +158,8 @@ class Classifier(LinearModel):
         if y.shape == eta.shape and y.ndim > 1:
             counts = _as_counts(y, rows) * (1.0 if weights is None else weights[:, None])
             return float(counts[np.arange(len(y)), places].sum() / counts.sum())
-        labels, codes = self._labels_in(as_target(y, len(y), matrix_allowed=False), rows)
-        classes = self.__dict__["classes_"].tolist()
-        if isinstance(labels[0], str) != isinstance(classes[0], str):
-            raise InputError(f"y has {listing(labels)}, but the classes are {listing(classes)}.")
-        place_of = {label: place for place, label in enumerate(classes)}
-        true_places = np.array([place_of.get(label, -1) for label in labels.tolist()])
-        return float(np.average(true_places[codes.astype(np.intp)] == places, weights=weights))
+        encoded = self._labels_in(as_target(y, len(y), matrix_allowed=False), rows)
+        return accuracy(encoded, self.__dict__["classes_"], places, weights)
 
 
 def _require_two(classes: Array) -> None:

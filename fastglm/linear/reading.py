@@ -3,9 +3,9 @@
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-import numpy as np
-
+from fastglm.core.checks import check_not_empty
 from fastglm.core.errors import InputError, ParameterError
+from fastglm.core.estimator import describe_input
 from fastglm.core.resources import ALWAYS_FITS, require_memory
 from fastglm.core.types import Array, Floats, Indices, Mask
 from fastglm.design._matrix import Matrix
@@ -69,11 +69,7 @@ class Reader(LinearParameters):
         if batch and batch.earlier:
             return self._pose_again(X, y, sample_weight, offset, batch, batch.earlier)
         table, draft, dropped = as_table(X), None, None
-        if not table.n_rows or not table.n_columns:
-            raise InputError(
-                f"X has 0 {'feature' if table.n_rows else 'sample'}(s) "
-                f"(shape={table.n_rows, table.n_columns}) while a minimum of 1 is required."
-            )
+        check_not_empty(table.n_rows, table.n_columns)
         roles, intercept = self._find_roles(table, offset), self.fit_intercept
         if self.formula is not None:
             from fastglm.design.formula_terms import learn_formula, parse_formula
@@ -92,9 +88,7 @@ class Reader(LinearParameters):
         response = self._read_response(y, table.n_rows, weights, batch)
         weights, results, streaming = response.weights, response.results, batch is not None
         intercept = intercept or response.distribution.needs_intercept
-        results["n_features_in_"] = table.n_columns
-        if table.keys is not None and all(isinstance(key, str) for key in table.keys):
-            results["feature_names_in_"] = np.array(table.keys, dtype=object)
+        describe_input(results, table.n_columns, table.keys)
         results["n_dropped_"] = 0 if dropped is None else int(dropped.sum())
         if draft is None:
             formula = None

@@ -1,12 +1,10 @@
 """The Numba loop of gradient descent, compiled for each combination of rule and kind of rows."""
 
-import os
 from collections.abc import Callable
 from functools import cache
 from typing import Any
 
-from fastglm.core import jit
-from fastglm.core.jit import call_at, doubles_at, kernel, prefetch, words_at
+from fastglm.core.jit import call_at, doubles_at, kernel, prefetch, source_stamp, words_at
 from fastglm.linear import _batches
 from fastglm.optim import updates
 from fastglm.optim.rules import ADAM
@@ -27,8 +25,7 @@ def compile_steps(
     holds a record for each sparse column and predictor: the slots, the number of steps that it is
     up to date with, and for batches its gradient.
     """
-    # Numba's cache notices changes to this file and to the values captured here, but no others.
-    stamp = sum(os.stat(str(module.__file__)).st_mtime_ns for module in (jit, updates)) % 2**62
+    stamp = source_stamp(updates)
     rule, first, second, total, lasso, size = slots
     record = size + (1 if per_sample else 2)
 

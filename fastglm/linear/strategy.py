@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from fastglm.core.errors import ParameterError
+from fastglm.core.checks import as_generator
 from fastglm.core.progress import Progress
 from fastglm.core.resources import fits_in_memory, require_memory
 from fastglm.core.types import Floats
@@ -51,15 +51,7 @@ class Settings:
     random_state: Any = None
 
     def generator(self) -> "np.random.Generator":
-        state = self.random_state
-        if isinstance(state, np.random.RandomState):
-            state = state.randint(2**31)
-        try:
-            return np.random.default_rng(state)
-        except (TypeError, ValueError) as error:
-            raise ParameterError(
-                f"random_state must be None, a whole number from 0 or a generator, not {state!r}."
-            ) from error
+        return as_generator(self.random_state)
 
     @property
     def steps_left(self) -> int:

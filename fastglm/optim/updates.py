@@ -5,17 +5,12 @@ else its `Slots` lists.
 """
 
 import math
-import os
 from typing import Any, NamedTuple
 
-from fastglm.core import jit
 from fastglm.core.jit import inlined
 from fastglm.optim.rules import ADAGRAD, ADAM, MOMENTUM, NESTEROV, PLAIN
 
 RIDGE = 1
-# Numba's cache notices changes to a kernel's own file and to the values that it captures, but no
-# others. Kernels capture this.
-SOURCE_STAMP = sum(os.stat(str(path)).st_mtime_ns for path in (jit.__file__, __file__)) % 2**62
 
 
 class Slots(NamedTuple):

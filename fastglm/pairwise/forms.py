@@ -10,6 +10,8 @@ PRODUCT, SQUARED, ABSOLUTE = range(3)
 # Profiles of u = gamma * measure. Each falling profile is followed by its derivative in u.
 PLAIN, POWER = range(2)
 DECAY, MATERN_1, MATERN_3, MATERN_5 = range(2, 10, 2)
+# (1 - u) ^ degree for u < 1, with a degree of 0 or 1, and else 0. It has no derivative here.
+BALL = 10
 
 
 class Form(NamedTuple):

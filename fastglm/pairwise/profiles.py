@@ -11,7 +11,7 @@ from fastglm.core.lanes import (
     low_bits_as_exponent,
     root,
 )
-from fastglm.pairwise.forms import DECAY, MATERN_1, MATERN_3, MATERN_5, PLAIN, POWER
+from fastglm.pairwise.forms import BALL, DECAY, MATERN_1, MATERN_3, MATERN_5, PLAIN, POWER
 
 
 @inlined
@@ -47,6 +47,9 @@ def apply_profile(profile: int, u: Any, offset: float, degree: int) -> Any:
         return value
     if profile == DECAY:
         return decay(u)
+    if profile == BALL:
+        inside = at_least(1.0 + u * -1.0, 0.0)
+        return inside if degree else at_most(inside * 1e30, 1.0)
     # Matern of order v / 2 is a polynomial in r = sqrt(2 v u), times exp(-r).
     order = profile - MATERN_1 + 1 - (profile & 1)
     r = u if profile == DECAY + 1 else at_most(root(u * (2.0 * order)), 1e4)

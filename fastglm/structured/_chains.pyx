@@ -10,7 +10,7 @@ from fastglm.core._arrays cimport data_of, doubles, int32s_within, writable_doub
 from fastglm.core._blocks cimport add_outer_products, panel
 from fastglm.structured._corpus cimport Corpus, Layout
 from fastglm.structured._lattice cimport Lattice
-from fastglm.structured._rows cimport SCATTER, SUM, Rows, over_rows
+from fastglm.core._rows cimport SCATTER, SUM, Rows, over_rows
 from fastglm.structured._sums cimport Sums, touch
 
 import numpy as np
@@ -63,7 +63,7 @@ cdef class Chains:
     cdef inline Rows _wide_rows(self, const double* table, Py_ssize_t token) noexcept nogil:
         cdef Py_ssize_t start = self.corpus.starts[2 * token], step = self.corpus.value_step
         return Rows(
-            <double*> table, self.layout.width, self.corpus.groups + start,
+            <double*> table, self.layout.width, self.layout.width, self.corpus.groups + start,
             self.corpus.values + start * step, step, self.corpus.starts[2 * token + 1] - start,
         )
 

@@ -10,7 +10,7 @@ from fastglm.core._arrays cimport (
     zeros,
 )
 from fastglm.core._vector cimport LANES, exp, lane_sum, load, padded, splat, store, vec
-from fastglm.structured._rows cimport greatest
+from fastglm.core._rows cimport greatest
 from fastglm.structured._sums cimport Sums, touch
 
 import numpy as np

@@ -13,7 +13,7 @@ from fastglm.core._blocks cimport add_outer_products, panel
 from fastglm.core._vector cimport (
     LANES, at_least, exp, if_less, lane_max, lane_sum, larger, load, log, padded, splat, store, vec,
 )
-from fastglm.structured._rows cimport BEST, SUM, first_rows, greatest, over_rows
+from fastglm.core._rows cimport BEST, SUM, first_rows, greatest, over_rows
 
 import numpy as np
 

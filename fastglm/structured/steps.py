@@ -4,9 +4,10 @@ from collections.abc import Callable
 from functools import cache
 from typing import Any
 
-from fastglm.core.jit import call_at, doubles_at, kernel, words_at
+from fastglm.core.jit import call_at, doubles_at, kernel, source_stamp, words_at
+from fastglm.optim import updates
 from fastglm.optim.rules import ADAM
-from fastglm.optim.updates import SOURCE_STAMP, Pace, Slots, update
+from fastglm.optim.updates import Pace, Slots, update
 
 
 @cache
@@ -15,7 +16,7 @@ def compile_steps(slots: Slots, averaged: bool) -> Callable[..., float]:
     weight; then, if `averaged`, the sum of each change times the number of steps before it.
     `groups` has each group's factor for the rate, and for Adam its two fading terms.
     """
-    stamp, (rule, first, second, total, lasso, size) = SOURCE_STAMP, slots
+    stamp, (rule, first, second, total, lasso, size) = source_stamp(updates), slots
 
     def steps(
         places: Any, shape: Any, batches: Any, rates: Any, step: float, numbers: Any

@@ -124,7 +124,7 @@ def _descend(
     from fastglm.structured.stochastic import Stepper
 
     perceptron, rng = rule is PERCEPTRON, as_generator(plan.random_state)
-    loss = Loss(problem, perceptron)
+    loss, rounding = Loss(problem, perceptron), 1e-6 * problem.weights.sum()
     for attempt in range(AUTOMATIC_TRIES if rule.is_automatic else 1):
         run, x, stopped = _Run(plan, held_out), start, False
         epochs = Stepper(problem, rule, perceptron, start, rng, 0.2**attempt).epochs(plan.max_steps)
@@ -142,7 +142,7 @@ def _descend(
             return run.outcome(x, loss.value(x), stopped)
         point = loss.evaluate(x, True)
         value = point.value + dot(problem.lasso, np.abs(x))
-        if value <= problem.loss_at_zero * (1.01 if rule.is_automatic else 2):
+        if value <= problem.loss_at_zero * (1.01 if rule.is_automatic else 2) + rounding:
             slope = least_subgradient(x, point.gradient, problem.lasso)
             gap = 0.5 * dot(slope, slope / (point.details + problem.ridge + 1e-300))
             return run.outcome(x, value, stopped or gap <= NEAR_ENOUGH * value)

@@ -1,4 +1,4 @@
-# Loops over the rows of a table with a column for each label, padded to whole vectors.
+# Loops over the rows of a table that are read in whole vectors, up to `width`.
 # A strip of up to eight vectors stays in registers while the rows go by.
 
 from libc.math cimport INFINITY
@@ -14,7 +14,7 @@ cdef enum Operation:
 
 cdef struct Rows:
     double* table
-    Py_ssize_t width
+    Py_ssize_t step, width
     const int32_t* chosen  # NULL for the first `count` rows
     const double* values
     Py_ssize_t value_step
@@ -24,13 +24,13 @@ cdef struct Rows:
 cdef inline Rows first_rows(
     const double* table, Py_ssize_t width, const double* values, Py_ssize_t count
 ) noexcept nogil:
-    return Rows(<double*> table, width, NULL, values, 1, count)
+    return Rows(<double*> table, width, width, NULL, values, 1, count)
 
 
 cdef inline void _take_row(
     Operation operation, Rows rows, Py_ssize_t i, vec* held, int vectors
 ) noexcept nogil:
-    cdef double* row = rows.table + (rows.chosen[i] if rows.chosen else i) * rows.width
+    cdef double* row = rows.table + (rows.chosen[i] if rows.chosen else i) * rows.step
     cdef vec value = splat(rows.values[i * rows.value_step])
     cdef int j
     for j in range(vectors):

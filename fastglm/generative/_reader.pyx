@@ -1,0 +1,96 @@
+"""A tile of a matrix without its ones, laid out by rows or by columns as each loop likes it."""
+
+cimport cython
+cimport numpy as cnp
+from libc.string cimport memset
+
+from fastglm.core._arrays cimport aligned_zeros, data_of, doubles_or_null, release
+from fastglm.core._blocks cimport Panel, panel
+from fastglm.core._vector cimport LANES, padded, transpose
+from fastglm.design._matrix cimport Matrix
+
+cnp.import_array()
+
+
+cdef void _transpose(Panel source, Py_ssize_t lines, Py_ssize_t length, Panel out) noexcept nogil:
+    cdef const double* rows[LANES]
+    cdef Py_ssize_t i, j, lane
+    for i in range(padded(lines) // LANES):
+        for lane in range(LANES):
+            rows[lane] = source.data + (i * LANES + lane) * source.step
+        for j in range(padded(length) // LANES):
+            transpose(rows, j * LANES, out.data + j * LANES * out.step + i * LANES, out.step)
+
+
+@cython.final
+@cython.auto_pickle(False)
+cdef class Reader:
+    """With `expand`, factors and sparse columns are dense too. `scale` multiplies dense values.
+
+    Padding beyond the last column is zero. Beyond the last row it is whatever was there before.
+    """
+
+    def __cinit__(self, Matrix matrix not None, bint expand, scale, Py_ssize_t height):
+        if height < BLOCK or height % BLOCK:
+            raise ValueError(f"a tile's height is a multiple of {BLOCK}")
+        cdef bint indexed = matrix.n_columns > matrix.n_dense and matrix.entries_per_row > 0
+        self.matrix, self.height, self.n_numeric = matrix, height, matrix.n_dense - 1
+        self.n_values = matrix.n_columns - 1 if expand else self.n_numeric
+        self.expands, self.has_entries = indexed and expand, indexed and not expand
+        self.width, self.scale = padded(self.n_values), doubles_or_null(scale, self.n_values)
+        # The odd cache line keeps columns out of each other's cache sets.
+        cdef cnp.npy_intp size = self.width * (2 * height + 8) + 2 * height
+        cdef cnp.ndarray storage = aligned_zeros(1, &size)
+        self.by_rows = panel(data_of(storage), self.width)
+        self.by_columns = panel(self.by_rows.data + height * self.width, height + 8)
+        self.entries.starts = <Py_ssize_t*> (data_of(storage) + size - 2 * height)
+        self.entries.stops = self.entries.starts + height
+        self.arrays = storage, scale
+
+    def __dealloc__(self):
+        release(self.entries.buffer)
+
+    cdef int read(self, Py_ssize_t start, Py_ssize_t count) except -1 nogil:
+        """Up to `height` rows, which the caller has checked."""
+        cdef Panel x = self.by_rows if self.matrix.by_rows else self.by_columns
+        cdef Py_ssize_t i, j, t, d = self.n_values
+        cdef const double* scale = self.scale
+        cdef double* row
+        self.count, self.has_rows = count, self.matrix.by_rows or not self.n_numeric
+        self.has_columns = not self.has_rows
+        self.matrix.read_dense(start, count, x.data - (1 if self.has_rows else x.step), x.step)
+        if self.expands or self.has_entries:
+            if count > self.tallest:
+                # Factors' entries are laid out only when their buffer is new.
+                self.tallest, self.entries.capacity = count, -1
+            if self.matrix.read_entries(start, count, &self.entries) < 0:
+                with gil:
+                    raise MemoryError()
+        if self.expands:
+            x, self.has_columns = self.rows(), False
+            for i in range(count):
+                row = x.data + i * x.step + self.n_numeric
+                memset(row, 0, 8 * (d - self.n_numeric))
+                for t in range(self.entries.starts[i], self.entries.stops[i]):
+                    row[self.entries.columns[t]] += self.entries.values[t]
+        if scale and self.has_rows:
+            for i in range(count):
+                for j in range(d):
+                    self.by_rows.data[i * self.width + j] *= scale[j]
+        elif scale:
+            for j in range(d):
+                for i in range(count):
+                    x.data[j * x.step + i] *= scale[j]
+        return 0
+
+    cdef Panel rows(self) noexcept nogil:
+        if not self.has_rows:
+            _transpose(self.by_columns, self.n_numeric, self.count, self.by_rows)
+        self.has_rows = True
+        return self.by_rows
+
+    cdef Panel columns(self) noexcept nogil:
+        if not self.has_columns:
+            _transpose(self.by_rows, self.count, self.n_values, self.by_columns)
+        self.has_columns = True
+        return self.by_columns

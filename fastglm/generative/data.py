@@ -1,0 +1,172 @@
+"""Reading X for the models of this package, and what they all do with it."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from typing import Any, TypeVar, cast
+
+import numpy as np
+
+from fastglm.core.checks import as_weights, check_not_empty, is_count, present_rows, require
+from fastglm.core.errors import InputError, InputTypeError
+from fastglm.core.estimator import Estimator, describe_input
+from fastglm.core.resources import require_memory
+from fastglm.core.types import Array, Floats, Indices
+from fastglm.design._matrix import Matrix
+from fastglm.design._tile import read_rows
+from fastglm.design.schema import Schema
+from fastglm.design.tables import Table, as_table
+from fastglm.generative._reader import Reader
+
+Values = TypeVar("Values", bound=Array | None)
+
+
+class BrokenRows(ArithmeticError):
+    """Some row has no finite score or distance."""
+
+
+@dataclass
+class Data:
+    """Rows of positive weight. The kernels see (x - the matrix's shift) * scale."""
+
+    matrix: Matrix
+    weights: Floats | None = None
+    scale: Floats | None = None
+    # Whether factors and sparse columns are read as dense ones.
+    expand: bool = True
+
+    @property
+    def n_rows(self) -> int:
+        return self.matrix.n_rows
+
+    @property
+    def n_columns(self) -> int:
+        return self.matrix.n_columns - 1
+
+    @property
+    def is_sparse(self) -> bool:
+        return self.matrix.is_sparse and not self.expand
+
+    @property
+    def origin(self) -> Floats:
+        shift = self.matrix.shift
+        return np.zeros(self.n_columns) if shift is None or self.matrix.is_sparse else shift[1:]
+
+    @property
+    def values_per_row(self) -> float:
+        matrix = self.matrix
+        return self.n_columns if self.expand else matrix.n_dense + matrix.entries_per_row
+
+    @property
+    def height(self) -> int:
+        """Rows in a tile, so that both its layouts stay in cache."""
+        wanted = 4096 // (self.n_columns if self.expand else self.matrix.n_dense)
+        return 32 * max(1, min(wanted, 256, self.n_rows + 31) // 32)
+
+    @property
+    def total_weight(self) -> float:
+        return self.n_rows if self.weights is None else float(self.weights.sum())
+
+    @property
+    def weight_of_a_row(self) -> float:
+        """1, since weights count copies; less if they are so small that they must be shares."""
+        if self.weights is None:
+            return 1.0
+        return min(1.0, float(np.average(self.weights, weights=self.weights / self.weights.max())))
+
+    def reader(self, height: int | None = None) -> Reader:
+        return Reader(self.matrix, self.expand, self.scale, height or self.height)
+
+    def take(self, rows: Indices) -> "Data":
+        """These rows, which ascend."""
+        return replace(self, matrix=self.matrix.take(rows), weights=only(self.weights, rows))
+
+    def rows(self, numbers: Indices) -> Floats:
+        rows = read_rows(self.matrix.shuffled(numbers), 0, len(numbers))[:, 1:]
+        return rows if self.scale is None else rows * self.scale
+
+
+def only(values: Values, rows: Indices | None) -> Values:
+    return values if values is None or rows is None else cast(Values, values[rows])
+
+
+def weighted(matrix: Matrix, weights: Floats | None) -> Data:
+    rows = present_rows(weights)
+    return Data(matrix if rows is None else matrix.take(rows), only(weights, rows))
+
+
+def read_table(X: Any, sample_weight: Any) -> tuple[Table, Floats | None]:
+    """An X with something in it, and its weights."""
+    table = as_table(X)
+    check_not_empty(table.n_rows, table.n_columns)
+    return table, None if sample_weight is None else as_weights(sample_weight, table.n_rows)
+
+
+def numeric_schema(table: Table, model: str) -> Schema:
+    """Every column is a number; booleans count as 0 and 1."""
+    keys = None if table.keys is None else list(table.keys)
+    schema = Schema(table.n_columns, keys, range(table.n_columns), [], {})
+    for column in range(len(keys or ())):
+        if (kind := table.kind(column)) != "number" and not (
+            kind == "category" and _holds_booleans(table, column)
+        ):
+            found = "dates" if kind == "date" else "levels"
+            raise InputTypeError(
+                f"Column {schema.label(column)} of X holds {found}, but {model} takes only "
+                "numbers. Convert it, one-hot encode it or drop it."
+            )
+    return schema
+
+
+def _holds_booleans(table: Table, column: int) -> bool:
+    coded = table.coded(column)
+    levels = coded.values_at(np.arange(min(coded.n_places, 4)))
+    return all(level is None or isinstance(level, bool | np.bool_) for level in levels)
+
+
+@contextmanager
+def naming_broken_rows(schema: Schema, data: Data) -> Iterator[None]:
+    try:
+        with np.errstate(over="ignore", invalid="ignore"):
+            yield
+    except BrokenRows:
+        schema.refuse_non_finite(data.matrix)
+
+
+def require_rows(data: Data, count: int, name: str) -> None:
+    if data.n_rows < count:
+        raise InputError(f"X has n_samples={data.n_rows} with weight, fewer than {name}={count}.")
+
+
+def check_sample_size(n_samples: int, d: int) -> None:
+    require(is_count(n_samples, least=0), "n_samples", "a count", n_samples)
+    require_memory(32 * n_samples * (d + 4), f"A sample of {n_samples:,} rows", "Draw fewer.")
+
+
+class Model(Estimator):
+    def _result(self, name: str) -> Any:
+        if not self.__sklearn_is_fitted__():
+            raise self._not_fitted()
+        return self.__dict__[name]
+
+    def _keep(self, schema: Schema, results: dict[str, Any]) -> None:
+        describe_input(results, schema.n_inputs, schema.keys)
+        self._replace_results(results | {"_schema_": schema})
+
+    def _read_numbers(self, X: Any, sample_weight: Any) -> tuple[Schema, Data]:
+        table, weights = read_table(X, sample_weight)
+        schema = numeric_schema(table, type(self).__name__)
+        return schema, weighted(schema.matrix(table, None, False, None, True), weights)
+
+    def _matrix(self, table: Table, weights: Floats | None = None) -> Matrix:
+        schema = self._result("_schema_")
+        return schema.matrix(table, schema.locate(table, type(self).__name__), False, weights, True)
+
+    def _new_data(self, X: Any) -> Data:
+        self._result("_schema_")
+        return Data(self._matrix(as_table(X)))
+
+    def _data_to_score(self, X: Any, sample_weight: Any) -> Data:
+        self._result("_schema_")
+        table, weights = read_table(X, sample_weight)
+        return weighted(self._matrix(table, weights), weights)

@@ -1,0 +1,192 @@
+"""k-means clustering."""
+
+from dataclasses import KW_ONLY, dataclass, replace
+from typing import Any, Literal, Self
+
+import numpy as np
+
+from fastglm.core.checks import (
+    as_floats,
+    as_generator,
+    check_choice,
+    is_count,
+    is_number,
+    require,
+)
+from fastglm.core.errors import ConvergenceWarning, warn
+from fastglm.core.resources import require_memory
+from fastglm.core.types import Array, Floats
+from fastglm.design.schema import Schema
+from fastglm.design.tables import as_table
+from fastglm.generative._moments import SUMS
+from fastglm.generative.data import BrokenRows, Data, Model, naming_broken_rows, require_rows
+from fastglm.generative.lloyd import Assignment, Clustering, lloyd
+from fastglm.generative.moments import add_up, summarize
+from fastglm.generative.seeding import plus_plus, random_rows
+
+
+@dataclass(eq=False, repr=False)
+class KMeans(Model):
+    """Centres that make the weighted sum of squared distances to the nearest one small.
+
+    init : "k-means++", "random", or an array with a row for each centre
+    n_init : "auto" or int
+        How many starts to try. "auto" is 10 for "random", and else 1.
+    max_iter, tol
+        Stop when no row changes cluster, or when the centres' squared moves add up to under `tol`
+        times the columns' mean variance.
+    algorithm, copy_x, verbose
+        scikit-learn's, with nothing to act on: the result is Lloyd's, and X is never changed.
+    """
+
+    _estimator_type = "clusterer"
+
+    n_clusters: int = 8
+    _: KW_ONLY
+    init: Any = "k-means++"
+    n_init: int | Literal["auto"] = "auto"
+    max_iter: int = 300
+    tol: float = 1e-4
+    random_state: Any = None
+    algorithm: str = "lloyd"
+    copy_x: bool = True
+    verbose: int = 0
+
+    def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
+        """Cluster the rows. A weight of k counts as k copies of a row."""
+        return self._fit(X, sample_weight, 1)
+
+    def _fit(self, X: Any, sample_weight: Any, usual_starts: int) -> Self:
+        schema, data = self._read_numbers(X, sample_weight)
+        # About a central row, float32 screens well however far the data are from 0.
+        data = replace(data, matrix=data.matrix.centred(), expand=False)
+        with naming_broken_rows(schema, data):
+            found = self._cluster(data, usual_starts)
+        totals = np.bincount(found.labels, data.weights, self.n_clusters).astype(float)
+        if not totals.all():
+            warn(
+                f"Only {np.count_nonzero(totals)} of the {self.n_clusters} clusters have rows. "
+                "X may have too few distinct ones; use fewer clusters.",
+                ConvergenceWarning,
+            )
+        steps = {"n_iter_": len(found.shifts), "converged_": found.converged}
+        self._finish(schema, X, data, found, totals, steps | {"history_": np.array(found.shifts)})
+        return self
+
+    def _cluster(self, data: Data, usual_starts: int) -> Clustering:
+        k, n_init = self.n_clusters, self.n_init
+        require(is_count(k), "n_clusters", "a count from 1", k)
+        require(n_init == "auto" or is_count(n_init), "n_init", "'auto' or a count", n_init)
+        require(is_count(self.max_iter), "max_iter", "a count from 1", self.max_iter)
+        require(is_number(self.tol, least=0), "tol", "at least 0", self.tol)
+        check_choice("algorithm", self.algorithm, ("lloyd", "elkan"))
+        require_rows(data, k, "n_clusters")
+        require_memory(
+            100 * k * data.n_columns + 48 * data.n_rows,
+            f"Finding {k:,} centres of {data.n_columns:,} columns",
+            "Use fewer clusters or columns, or partial_fit.",
+        )
+        rng, summary = as_generator(self.random_state), summarize(data)
+        if not summary.is_finite():
+            raise BrokenRows
+        tolerance = self.tol * float(summary.variances().mean())
+        if not isinstance(self.init, str):
+            given = as_floats(self.init, "init")
+            valid = given.shape == (k, data.n_columns) and bool(np.isfinite(given).all())
+            require(valid, "init", f"finite, with shape {k, data.n_columns}", self.init)
+            return lloyd(data, given - data.origin, self.max_iter, tolerance, "KMeans")
+        check_choice("init", self.init, ("k-means++", "random"))
+        is_random = self.init == "random"
+        starts = (
+            random_rows(data, k, rng) if is_random else plus_plus(data, k, rng, tolerance)
+            for _ in range(
+                (10 if is_random else usual_starts) if isinstance(n_init, str) else n_init
+            )
+        )
+        runs = (lloyd(data, start, self.max_iter, tolerance, "KMeans") for start in starts)
+        return min(runs, key=lambda run: run.inertia)
+
+    def _finish(
+        self,
+        schema: Schema,
+        X: Any,
+        data: Data,
+        found: Clustering,
+        totals: Floats,
+        results: dict[str, Any],
+    ) -> None:
+        origin, labels = data.origin, found.labels
+        if data.matrix.rows is not None:
+            # Rows without weight get a label too, whatever they hold.
+            table = as_table(X)
+            whole = schema.matrix(table, schema.locate(table, "KMeans"), False, None, True)
+            every = Data(whole.shifted(data.matrix.shift), expand=False)
+            labels = Assignment(every, strict=False).update(found.centres)
+        results |= {"_origin_": origin, "_centres_": found.centres, "_totals_": totals}
+        results |= {"inertia_": found.inertia, "objective_": found.inertia, "labels_": labels}
+        self._keep(schema, results | {"cluster_centers_": found.centres + origin})
+
+    def partial_fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
+        """Move each centre to the mean of all the rows that it has been nearest to, in any batch.
+
+        The first batch is clustered as by `fit`, by default from five starts. `labels_` and
+        `inertia_` are the latest batch's.
+        """
+        if not self.__sklearn_is_fitted__():
+            return self._fit(X, sample_weight, 5)
+        schema, (data, centres) = (
+            self._result("_schema_"),
+            self._placed(self._data_to_score(X, sample_weight)),
+        )
+        with naming_broken_rows(schema, data):
+            assignment = Assignment(data, bounded=True)
+            added, sums, *_ = add_up(data, SUMS, len(centres), assignment.update(centres))
+            totals = self._result("_totals_") + added
+            centres = (
+                centres + (sums - added[:, None] * centres) / np.where(totals, totals, 1)[:, None]
+            )
+            found = Clustering(
+                centres, assignment.update(centres), assignment.inertia(centres), [], False
+            )
+        self._finish(schema, X, data, found, totals, {"n_iter_": self._result("n_iter_") + 1})
+        return self
+
+    def _placed(self, data: Data) -> tuple[Data, Floats]:
+        """New data, and the centres, about the origin that the fit used."""
+        origin, centres, own = (
+            self._result(f"{name}_") for name in ("_origin", "cluster_centers", "_centres")
+        )
+        if data.matrix.is_sparse:
+            return replace(data, expand=False), as_floats(centres, "cluster_centers_")
+        # Adding the origin and taking it off again could tip a row on a boundary.
+        placed = own if np.array_equal(own + origin, centres) else centres - origin
+        return replace(data, matrix=data.matrix.shifted(np.append(0, origin)), expand=False), placed
+
+    def predict(self, X: Any) -> Array:
+        """The nearest centre of each row."""
+        data, centres = self._placed(self._new_data(X))
+        with naming_broken_rows(self._result("_schema_"), data):
+            return Assignment(data).update(centres)
+
+    def transform(self, X: Any) -> Floats:
+        """The distance from each row to each centre."""
+        data, centres = self._placed(self._new_data(X))
+        with naming_broken_rows(self._result("_schema_"), data):
+            squares = Assignment(data).squared_distances(centres, to_all=True)
+        return np.sqrt(squares, out=squares)
+
+    def score(self, X: Any, y: Any = None, sample_weight: Any = None) -> float:
+        """Minus the weighted sum of squared distances to the nearest centres."""
+        data, centres = self._placed(self._data_to_score(X, sample_weight))
+        with naming_broken_rows(self._result("_schema_"), data):
+            assignment = Assignment(data)
+            assignment.update(centres)
+            return -assignment.inertia(centres)
+
+    def fit_predict(self, X: Any, y: Any = None, sample_weight: Any = None) -> Array:
+        """`fit`, then `labels_`."""
+        return self.fit(X, y, sample_weight)._result("labels_")
+
+    def fit_transform(self, X: Any, y: Any = None, sample_weight: Any = None) -> Floats:
+        """`fit`, then `transform`."""
+        return self.fit(X, y, sample_weight).transform(X)

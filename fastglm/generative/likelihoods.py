@@ -1,0 +1,209 @@
+"""Naive Bayes's likelihoods. Each holds the sufficient statistics of its own block of columns."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any, ClassVar, NamedTuple, Self
+
+import numpy as np
+
+from fastglm.core.errors import InputError, ParameterError
+from fastglm.core.types import Array, Floats
+from fastglm.design._matrix import Matrix
+from fastglm.design._tile import read_rows
+from fastglm.design.factors import Factor, learn_factor
+from fastglm.design.schema import Schema
+from fastglm.design.tables import Table
+from fastglm.generative._moments import SQUARES, SUMS
+from fastglm.generative.data import Data, weighted
+from fastglm.generative.moments import Summary, add_up, summarize
+from fastglm.generative.scores import Part, gaussian_scores, linear_part, log_of, normalisers
+
+
+class Smoothing(NamedTuple):
+    alpha: float
+    variance: float
+
+
+class Rows(NamedTuple):
+    """A table, where its columns have moved to since `fit`, and its rows' weights."""
+
+    table: Table
+    moved: dict[int, int] | None
+    weights: Floats | None
+
+
+@dataclass
+class Block:
+    """`schema` has the block's columns as its numeric ones."""
+
+    name: ClassVar[str]
+
+    schema: Schema
+
+    def read(self, rows: Rows) -> Data:
+        matrix = self.schema.matrix(rows.table, rows.moved, False, None, True)
+        return replace(weighted(matrix, rows.weights), expand=self.name == "gaussian")
+
+    def updated(self, rows: Rows, classes: Array, k: int) -> Self:
+        """A copy that has also seen these rows."""
+        raise NotImplementedError
+
+    def scores(self, smoothing: Smoothing) -> tuple[Floats, Part, dict[str, Any]]:
+        """The intercepts, the term, and attributes for the model."""
+        raise NotImplementedError
+
+    def refuse_bad_values(self, data: Data) -> None:
+        """Name the first infinity, or negative count."""
+        step = 1 + 2**20 // data.n_columns
+        for start in range(0, data.n_rows, step):
+            values = read_rows(data.matrix, start, min(start + step, data.n_rows))[:, 1:]
+            bad = np.isinf(values) | ((values < 0) & (self.name == "multinomial"))
+            if bad.any():
+                row, column = np.argwhere(bad)[0]
+                value, numbers = values[row, column], data.matrix.rows
+                row = start + row if numbers is None else numbers[start + row]
+                place = f"in column {self.schema.label(self.schema.numeric[column])}, row {row}"
+                if np.isinf(value):
+                    raise InputError(f"X contains infinity {place}. Use NaN for a missing value.")
+                raise InputError(
+                    f"Negative values in data: X has {value} {place}, where a count is due. "
+                    "Set likelihood='gaussian' for such columns."
+                )
+
+    def refuse(self, data: Data) -> None:
+        self.refuse_bad_values(data)
+        raise InputError("X has values so large that float64 overflows. Rescale them.")
+
+
+@dataclass
+class Gaussian(Block):
+    name = "gaussian"
+
+    summary: Summary | None = None
+
+    def updated(self, rows: Rows, classes: Array, k: int) -> Self:
+        data = self.read(rows)
+        summary = summarize(data, SQUARES, k, classes, skip_missing=True)
+        if self.summary is not None:
+            both = (np.reshape(pair, (2, -1)) for pair in zip(self.summary, summary, strict=True))
+            summary = Summary(*(array.reshape(k, -1) for array in Summary(*both).merged()))
+        if not summary.is_finite():
+            self.refuse(data)
+        return replace(self, summary=summary)
+
+    def scores(self, smoothing: Smoothing) -> tuple[Floats, Part, dict[str, Any]]:
+        assert self.summary is not None
+        (totals, means, squares), overall = self.summary, self.summary.variances()
+        # A class with no value in a column is like all the others there.
+        means = np.where(totals > 0, means, self.summary.merged().means)
+        variances = np.where(totals > 0, squares / np.where(totals > 0, totals, 1), overall)
+        variances += max(smoothing.variance, 1e-30) * overall
+        # A constant column tells the classes apart no more than a missing one.
+        roots = np.where(variances > 0, variances, np.inf) ** -0.5
+        scores = gaussian_scores(np.ones(len(means)), means, roots)
+        part = scores.parts[0]._replace(if_missing=-normalisers(roots).T.copy())
+        return scores.intercepts, part, {"theta_": means, "var_": variances}
+
+
+@dataclass
+class Multinomial(Block):
+    name = "multinomial"
+
+    threshold: float = math.nan
+    # By class and column: the sum of the values, and the weight of the rows that have one.
+    counts: Floats | float = 0.0
+    totals: Floats | float = 0.0
+
+    def updated(self, rows: Rows, classes: Array, k: int) -> Self:
+        data = self.read(rows)
+        sums = add_up(data, SUMS, k, classes, None, True, self.threshold)
+        if sums.least < 0 or not np.isfinite(sums.firsts.sum()):
+            self.refuse(data)
+        has_gaps = self.name == "bernoulli" and sums.absent.any()
+        totals = sums.totals[:, None] - (sums.absent if has_gaps else 0)
+        return replace(
+            self,
+            counts=np.add(sums.firsts, self.counts, out=sums.firsts),
+            totals=totals + self.totals,
+        )
+
+    def scores(self, smoothing: Smoothing) -> tuple[Floats, Part, dict[str, Any]]:
+        logs = _log_shares(np.asarray(self.counts), smoothing.alpha)
+        part = linear_part(logs, np.zeros(logs.shape[::-1]))
+        return np.zeros(len(logs)), part, {"feature_count_": self.counts, "feature_log_prob_": logs}
+
+
+@dataclass
+class Bernoulli(Multinomial):
+    name = "bernoulli"
+
+    def read(self, rows: Rows) -> Data:
+        data = super().read(rows)
+        if data.matrix.is_sparse and self.threshold < 0:
+            raise ParameterError("binarize cannot be negative for a sparse X, whose zeros are off.")
+        return data
+
+    def scores(self, smoothing: Smoothing) -> tuple[Floats, Part, dict[str, Any]]:
+        counts, alpha = np.asarray(self.counts), smoothing.alpha
+        scale = np.log(self.totals + 2 * alpha)
+        on, off = counts + alpha, np.maximum(self.totals + alpha - counts, alpha)
+        for logs in (on, off):
+            np.subtract(np.log(logs, out=logs), scale, out=logs)
+        part = linear_part(on - off, np.negative(off.T, order="C"), self.threshold)
+        return off.sum(axis=1), part, {"binary_count_": counts, "binary_log_prob_": on}
+
+
+@dataclass
+class Categorical(Block):
+    name = "categorical"
+
+    # Whether the user said so, rather than the columns' types.
+    is_declared: bool = False
+    factors: Sequence[Factor] = ()
+    counts: Sequence[Floats] = field(default_factory=list)
+
+    def read(self, rows: Rows) -> Data:
+        """A last column takes missing values and unseen levels."""
+        lookups, first = [], 0
+        spare = sum(len(factor.levels) for factor in self.factors)
+        for factor in self.factors:
+            at, name = factor.position, self.schema.label(factor.position)
+            coded = rows.table.coded(at if rows.moved is None else rows.moved[at])
+            lookups.append(factor.match(coded, name, first, spare, rows.weights, "impute"))
+            first += len(factor.levels)
+        matrix = Matrix(rows.table.n_rows, None, lookups, None, spare + 1)
+        return replace(weighted(matrix, rows.weights), expand=False)
+
+    def updated(self, rows: Rows, classes: Array, k: int) -> Self:
+        factors = []
+        for number, at in enumerate(self.schema.numeric):
+            column = at if rows.moved is None else rows.moved[at]
+            may_be_id = not (self.is_declared or self.factors) and rows.table.kind(column) == "text"
+            coded, name = rows.table.coded(column), self.schema.label(at)
+            seen = learn_factor(coded, at, name, 0, rows.weights, may_be_id, False, "impute")[0]
+            earlier = self.factors[number].levels if self.factors else []
+            levels = [v for v in dict.fromkeys(earlier + seen.levels) if v is not None]
+            factors.append(Factor(at, levels, np.empty(0)))
+        grown = replace(self, factors=factors)
+        sums = add_up(grown.read(rows), SUMS, k, classes).firsts
+        counts = np.split(sums, np.cumsum([len(factor.levels) for factor in factors]), axis=1)[:-1]
+        for new, old in zip(counts, self.counts, strict=False):
+            new[:, : old.shape[1]] += old
+        return replace(grown, counts=counts)
+
+    def scores(self, smoothing: Smoothing) -> tuple[Floats, Part, dict[str, Any]]:
+        logs = [_log_shares(counts, smoothing.alpha) for counts in self.counts]
+        zeros = np.zeros(len(logs[0]))
+        attributes = {
+            "categories_": [factor.levels for factor in self.factors],
+            "category_count_": self.counts,
+            "category_log_prob_": logs,
+        }
+        return zeros, linear_part(np.column_stack([*logs, zeros])), attributes
+
+
+def _log_shares(counts: Floats, alpha: float) -> Floats:
+    logs = counts + alpha
+    totals = log_of(logs.sum(axis=1, keepdims=True))
+    return np.subtract(np.log(logs, out=logs), totals, out=logs)

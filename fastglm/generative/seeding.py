@@ -1,0 +1,106 @@
+"""Starting centres for k-means."""
+
+import math
+from dataclasses import replace
+
+import numpy as np
+
+from fastglm.core.types import Floats, Indices
+from fastglm.generative.data import Data
+from fastglm.generative.lloyd import Assignment, lloyd
+
+# With many times more rows than this, a weighted sample stands in for them.
+SAMPLE_ROWS = 16_384
+SAMPLE_ROWS_PER_CLUSTER = 100
+SAMPLE_STEPS = 10
+MOST_SWAPS = 8
+
+
+def _draw(weights: Floats, count: int, rng: np.random.Generator) -> Indices:
+    running = np.cumsum(weights)
+    # The least row whose running total exceeds the draw has weight.
+    return np.minimum(
+        running.searchsorted(rng.random(count) * running[-1], "right"), len(weights) - 1
+    )
+
+
+def _weights(data: Data) -> Floats:
+    return np.ones(data.n_rows) if data.weights is None else data.weights
+
+
+def random_rows(data: Data, k: int, rng: np.random.Generator) -> Floats:
+    shares = None if data.weights is None else data.weights / data.total_weight
+    return data.rows(rng.choice(data.n_rows, k, replace=False, p=shares))
+
+
+def greedy_seeds(data: Data, k: int, rng: np.random.Generator) -> Floats:
+    """k-means++, keeping the best of several rows drawn by their squared distance to the seeds."""
+    weights, assignment = _weights(data), Assignment(data)
+    n_trials = 4 + int(2 * math.log(k))
+    seeds, nearest = np.empty((k, data.n_columns)), np.full(data.n_rows, np.inf)
+    for number in range(k):
+        rows = _draw(weights * nearest, n_trials, rng) if number else _draw(weights, 1, rng)
+        trials = data.rows(rows)
+        squares = assignment.squared_distances(trials, to_all=True)
+        np.minimum(squares, nearest[:, None], out=squares)
+        best = np.einsum("i,ij->j", weights, squares).argmin()
+        seeds[number], nearest = trials[best], squares[:, best].copy()
+    return seeds
+
+
+def _sample(data: Data, chances: Floats, size: int, rng: np.random.Generator) -> Data:
+    """Rows drawn by these chances, with weights that make sums over them unbiased."""
+    rows, copies = np.unique(_draw(chances, size, rng), return_counts=True)
+    weights = copies * _weights(data)[rows] * chances.sum() / (size * chances[rows])
+    return replace(data.take(rows), weights=weights)
+
+
+def plus_plus(data: Data, k: int, rng: np.random.Generator, tolerance: float) -> Floats:
+    size = max(SAMPLE_ROWS, SAMPLE_ROWS_PER_CLUSTER * k)
+    if data.n_rows <= 4 * size:
+        return greedy_seeds(data, k, rng)
+    # Half the sample goes by distance to rough seeds, so that small, far clusters are in it.
+    weights, assignment = _weights(data), Assignment(data)
+    rough = greedy_seeds(_sample(data, weights, size // 8, rng), k, rng)
+    assignment.update(rough)
+    costs = weights * assignment.squared_distances(rough)
+    sample = _sample(data, weights / weights.sum() + costs / (costs.sum() or 1), size, rng)
+    return _swapped(sample, greedy_seeds(sample, k, rng), tolerance, rng)
+
+
+def _swapped(data: Data, seeds: Floats, tolerance: float, rng: np.random.Generator) -> Floats:
+    """Lloyd's steps cannot move a centre from a crowded group to a neglected one. This can.
+
+    It splits the worst clusters and then drops the least useful centres, as in Fritzke's breathing
+    k-means (2020), with fewer each time that this fails to pay.
+    """
+    weights, k, assignment = _weights(data), len(seeds), Assignment(data)
+    best, count = lloyd(data, seeds, SAMPLE_STEPS, tolerance), min(k // 2, 2 + k // 8)
+    for _ in range(MOST_SWAPS):
+        if not count:
+            break
+        assignment.labels[:] = best.labels
+        costs = weights * assignment.squared_distances(best.centres)
+        worst = np.argsort(-np.bincount(best.labels, costs, k), kind="stable")[:count]
+        rows = np.concatenate([_draw(costs * (best.labels == c), 1, rng) for c in worst])
+        added = best.centres[worst] + 0.1 * (data.rows(rows) - best.centres[worst])
+        grown = lloyd(data, np.vstack([best.centres, added]), SAMPLE_STEPS, tolerance).centres
+        trial = lloyd(data, _most_useful(data, grown, k), SAMPLE_STEPS, tolerance)
+        count = count if trial.inertia < 0.999 * best.inertia else count // 2
+        best = min(best, trial, key=lambda run: run.inertia)
+    return best.centres
+
+
+def _most_useful(data: Data, centres: Floats, k: int) -> Floats:
+    assignment = Assignment(data, bounded=True)
+    labels = assignment.update(centres)
+    uses = np.bincount(labels, _weights(data) * assignment.margins(), len(centres))
+    kept, is_needed = np.ones(len(centres), bool), np.zeros(len(centres), bool)
+    for _ in range(len(centres) - k):
+        c = np.where(kept & ~is_needed, uses, np.inf).argmin()
+        kept[c] = False
+        # Two centres in one group each look useless, but only one can go.
+        is_needed[np.where(kept, np.square(centres - centres[c]).sum(axis=1), np.inf).argmin()] = (
+            True
+        )
+    return centres[kept]
