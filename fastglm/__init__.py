@@ -10,6 +10,7 @@ _NAMES_BY_MODULE = {
         "AutoRidgeWarning",
         "ConvergenceWarning",
         "DataConversionWarning",
+        "DeviceError",
         "DivergenceError",
         "InputError",
         "InputTypeError",

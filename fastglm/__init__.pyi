@@ -4,6 +4,7 @@ from fastglm import scorers as scorers
 from fastglm.core.errors import AutoRidgeWarning as AutoRidgeWarning
 from fastglm.core.errors import ConvergenceWarning as ConvergenceWarning
 from fastglm.core.errors import DataConversionWarning as DataConversionWarning
+from fastglm.core.errors import DeviceError as DeviceError
 from fastglm.core.errors import DivergenceError as DivergenceError
 from fastglm.core.errors import InputError as InputError
 from fastglm.core.errors import InputTypeError as InputTypeError

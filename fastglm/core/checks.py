@@ -64,9 +64,20 @@ def is_sparse(data: object) -> bool:
     return sparse is not None and sparse.issparse(data)
 
 
+def is_on_device(data: object) -> bool:
+    cupy = sys.modules.get("cupy")
+    return isinstance(data, getattr(cupy, "ndarray", ()))
+
+
+def on_host(array: Any) -> Any:
+    return array.get(order="A") if is_on_device(array) else array
+
+
 def as_array(values: Any, name: str) -> Array:
     if type(values) is np.ndarray:
         return values
+    if is_on_device(values):
+        return on_host(values)
     if is_sparse(values):
         raise InputTypeError(f"{name} cannot be sparse. Pass {name}.toarray().")
     if isinstance(values, np.ma.MaskedArray) and np.ma.is_masked(values):

@@ -26,6 +26,10 @@ class MemoryLimitError(MemoryError):
     """The work would not fit in the memory that is left."""
 
 
+class DeviceError(RuntimeError):
+    """A GPU was asked for, but CuPy or the device is missing."""
+
+
 class DivergenceError(ArithmeticError):
     """Gradient descent moved away from the optimum, since its rate is too high."""
 

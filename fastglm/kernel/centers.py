@@ -8,11 +8,14 @@ import numpy as np
 from scipy.linalg import blas, lapack
 
 from fastglm.backends.blas import threaded_blas
+from fastglm.backends.cuda import beside, cholesky, cupy, require_device_memory, solve_upper
+from fastglm.core.checks import is_on_device
 from fastglm.core.errors import InputError, ParameterError
 from fastglm.core.resources import require_memory
 from fastglm.core.types import Floats
 from fastglm.kernel.model import Training
 from fastglm.kernel.parameters import check_count, is_word
+from fastglm.pairwise.device_operator import DeviceOperator
 from fastglm.pairwise.forms import Form
 from fastglm.pairwise.operator import Operator
 from fastglm.pairwise.points import Points, distinct_rows
@@ -22,8 +25,8 @@ AUTO_CENTERS = 2000
 REDUNDANT = 1e-11
 
 
-def require_squares(size: int, n_arrays: float, what: str) -> None:
-    require_memory(
+def require_squares(size: int, n_arrays: float, what: str, on_gpu: bool = False) -> None:
+    (require_device_memory if on_gpu else require_memory)(
         8 * n_arrays * size**2,
         f"{what} on {size:,} centres",
         "Pass centers= a smaller count, such as centers=2000, to fit all rows on that many.",
@@ -68,8 +71,10 @@ class Basis:
     transform: Floats
 
     @classmethod
-    def on(cls, form: Form, centers: Points) -> "Basis":
+    def on(cls, form: Form, centers: Points, on_gpu: bool = False) -> "Basis":
         """Pivoted Cholesky leaves out the centres that the others make redundant."""
+        if on_gpu and (basis := cls._on_device(form, centers)):
+            return basis
         square = Operator(form, centers).square()
         floor = REDUNDANT * square.diagonal().max()
         if floor <= 0:
@@ -78,6 +83,19 @@ class Basis:
             factor, pivots, rank, _ = lapack.dpstrf(square.T, tol=floor, lower=1, overwrite_a=1)
             inverse = lapack.dtrtri(np.tril(factor[:rank, :rank]), lower=1)[0]
         return cls(centers[pivots[:rank] - 1], np.asfortranarray(inverse.T))
+
+    @classmethod
+    def _on_device(cls, form: Form, centers: Points) -> "Basis | None":
+        """CuPy cannot pivot, so redundant centres stay, damped by that share of the variance."""
+        square = DeviceOperator(form, centers).square()
+        diagonal = square.ravel()[:: len(square) + 1]
+        diagonal += REDUNDANT * diagonal.max()
+        lower = cholesky(square)
+        return (
+            None
+            if lower is None
+            else cls(centers, solve_upper(lower.T, cupy().eye(len(lower)), False))
+        )
 
     def whiten(self, values: Floats) -> Floats:
         """The features of rows of kernel values, in their place."""
@@ -91,7 +109,9 @@ class Basis:
 
 
 def times_upper(rows: Floats, upper: Floats) -> Floats:
-    """rows @ upper, in the place of `rows`."""
+    """rows @ upper, in the place of `rows` unless they are on the GPU."""
+    if is_on_device(rows):
+        return rows @ beside(rows, upper)
     with threaded_blas(len(rows) * upper.size):
         return blas.dtrmm(1.0, upper, rows.T, trans_a=1, overwrite_b=1).T if len(rows) else rows
 

@@ -15,6 +15,7 @@ from fastglm.design.schema import Schema
 from fastglm.design.tables import as_table
 from fastglm.linear._passes import DIAGONAL
 from fastglm.linear.data import Data
+from fastglm.pairwise.device_operator import operator_for, runs_on_device
 from fastglm.pairwise.forms import ABSOLUTE, PRODUCT, Form
 from fastglm.pairwise.kernels import Kernel, Scaled
 from fastglm.pairwise.operator import Operator
@@ -100,6 +101,7 @@ class Queries:
     embedding: Embedding
     matrix: Matrix
     table: Floats | None
+    on_gpu: bool = False
 
     @classmethod
     def of(
@@ -113,6 +115,11 @@ class Queries:
 
     def operator(self, centers: Points) -> Operator:
         return Operator(self.embedding.form(self.table), centers)
+
+    def fastest_operator(self, centers: Points) -> Operator:
+        """On the GPU, if that is wanted and takes this kernel."""
+        form = self.embedding.form(self.table)
+        return operator_for(form, centers, self.on_gpu and runs_on_device(form, centers))
 
     def points(self, start: int, stop: int) -> Points:
         rows = np.arange(start, stop)

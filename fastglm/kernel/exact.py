@@ -6,11 +6,14 @@ import numpy as np
 from scipy.linalg import get_lapack_funcs, solve_triangular
 
 from fastglm.backends.blas import LARGEST_THREADED_SQUARE, threaded_blas
+from fastglm.backends.cuda import beside, cholesky, solve_upper
+from fastglm.core.checks import is_on_device, on_host
 from fastglm.core.errors import InputError
 from fastglm.core.types import Array, Floats
 from fastglm.kernel.centers import require_squares
 from fastglm.kernel.sample import Sample
 from fastglm.optim.conjugate import conjugate_gradients
+from fastglm.pairwise.device_operator import operator_for
 from fastglm.pairwise.forms import Form
 from fastglm.pairwise.operator import Operator
 
@@ -48,6 +51,10 @@ class Factor:
     """The Cholesky factor of a C-ordered matrix, in its place. Only the lower triangle is read."""
 
     def __init__(self, square: Array) -> None:
+        if is_on_device(square):
+            lower = cholesky(square)
+            self.upper, self.exists = (square if lower is None else lower).T, lower is not None
+            return
         # LAPACK sees the transpose, and so an upper factor.
         self.upper = square.T
         with threaded_blas(len(square) ** 3 / 3):
@@ -59,8 +66,8 @@ class Factor:
         """Of `build()` + diag(diagonal), and as little more as it takes."""
         for jitter in JITTERS:
             square = build()
-            own = np.einsum("ii->i", square)
-            own += diagonal + jitter * (abs(own.mean()) or 1.0)
+            own = square.ravel()[:: len(square) + 1]
+            own += beside(square, diagonal + jitter * (abs(float(own.mean())) or 1.0))
             if (factor := cls(square)).exists:
                 return factor
             del square, own, factor
@@ -73,12 +80,12 @@ class Factor:
         # Columns of unit size stay within the range of float32.
         sizes = abs(right).max(axis=0) + 1e-300
         x = (right / sizes).astype(self.upper.dtype)
-        for transposed in (1, 0):
-            x = solve_triangular(self.upper, x, trans=transposed, check_finite=False)
-        return x * sizes
+        return on_host(solve_upper(self.upper, solve_upper(self.upper, x, True), False)) * sizes
 
     def cleaned(self) -> Array:
         """The upper factor with zeros below, where stale memory would otherwise be pickled."""
+        if is_on_device(self.upper):
+            return on_host(self.upper)
         for column in range(len(self.upper) - 1):
             self.upper[column + 1 :, column] = 0
         return self.upper
@@ -100,9 +107,9 @@ def fit_with(
     return solved[:, :-1] - solved[:, -1:] * rest, mean + rest
 
 
-def factor_exactly(form: Form, sample: Sample, noise: Floats) -> Factor:
-    require_squares(len(sample), 1, "An exact fit")
-    return Factor.with_jitter(Operator(form, sample.points).lower, noise)
+def factor_exactly(form: Form, sample: Sample, noise: Floats, on_gpu: bool = False) -> Factor:
+    require_squares(len(sample), 1 + 1.1 * on_gpu, "An exact fit", on_gpu)
+    return Factor.with_jitter(operator_for(form, sample.points, on_gpu).lower, noise)
 
 
 def solve_exactly(form: Form, sample: Sample, noise: Floats, right: Floats) -> Floats:

@@ -1,14 +1,16 @@
 """Gaussian process regression."""
 
 import math
+from collections.abc import Callable
 from dataclasses import KW_ONLY, dataclass, replace
 from typing import Any, ClassVar, Literal
 
 import numpy as np
-from scipy.linalg import eigh, solve_triangular
+from scipy.linalg import eigh
 
 from fastglm.backends.blas import quiet_blas, threaded_blas
-from fastglm.core.checks import as_floats, as_generator, check_flag
+from fastglm.backends.cuda import product, solve_upper
+from fastglm.core.checks import as_floats, as_generator, check_flag, on_host
 from fastglm.core.errors import InputError, ParameterError
 from fastglm.core.progress import Progress
 from fastglm.core.resources import require_memory
@@ -152,7 +154,7 @@ class GaussianProcessRegressor(KernelRegressor):
     def _fit_exactly(self, training: Training, ratio: float) -> tuple[float, float]:
         """Returns the terms of the likelihood that `log_density` takes."""
         sample = training.sample.take(np.argsort(training.sample.rows))
-        factor = factor_exactly(training.form, sample, ratio / sample.weights)
+        factor = factor_exactly(training.form, sample, ratio / sample.weights, training.on_gpu)
         coef, intercept = fit_with(factor.solve, sample, bool(self.fit_intercept))
         self._keep(training, sample.points, coef, intercept)
         training.results.update(_basis_=None, _upper_=factor.cleaned())
@@ -161,50 +163,57 @@ class GaussianProcessRegressor(KernelRegressor):
     def _fit_on_centers(self, training: Training, ratio: float) -> tuple[float, float]:
         form, sample = training.form, training.sample
         centers = choose_centers(self.centers, training, type(self).__name__, self.unseen)
-        require_squares(centers.shape[0], 6, "A Gaussian process")
-        basis = Basis.on(form, centers)
-        operator, total = Operator(form, basis.centers), sample.weights.sum()
+        require_squares(centers.shape[0], 6, "A Gaussian process", training.on_gpu)
+        basis = Basis.on(form, centers, training.on_gpu)
+        operator, total = training.operator(basis.centers), sample.weights.sum()
         problem = Regression.of(operator, sample, bool(self.fit_intercept), basis)
         gram = feature_gram(operator, sample, problem.means, basis)
-        ratio = ratio or NOISE_FLOOR * gram.trace() / total or NOISE_FLOOR
+        ratio = ratio or NOISE_FLOOR * float(gram.trace()) / total or NOISE_FLOOR
         coef, intercept, _ = problem.solve(gram, ratio, 1e-10, 50, progress := Progress())
         self._keep(training, basis.centers, coef, intercept)
 
         # The weights of the features have the precision (Z'WZ / ratio + I) / signal.
-        means = problem.means @ basis.transform
+        means = operator.place(product(basis.transform.T, problem.means))
         factor = Factor.with_jitter(lambda: (gram + total * np.outer(means, means)) / ratio, 1.0)
+        basis.transform = np.asfortranarray(on_host(basis.transform))
         training.results.update(_basis_=basis, _upper_=factor.cleaned())
         of_noise = float(np.log(ratio / sample.weights).sum())
         return progress.values[-1] / ratio, factor.log_determinant() + of_noise
 
-    def _halves(self, operator: Operator, points: Points) -> tuple[Floats, Floats]:
-        """Rows e and r for which the covariance is signal (K - e e' + r r')."""
-        basis, values = self._fitted("_basis_"), operator.matrix(points)
-        features = values if basis is None else basis.whiten(values)
-        upper = self._fitted("_upper_")
-        with threaded_blas(len(features) * upper.size):
-            solved = solve_triangular(upper, features.T, "T", check_finite=False).T
-        return (solved, solved[:, :0]) if basis is None else (features, solved)
+    def _halver(self, queries: Queries) -> Callable[[Points], tuple[Floats, Floats]]:
+        """It gives rows e and r for which the covariance is signal (K - e e' + r r')."""
+        operator = queries.fastest_operator(self._fitted("_centers_"))
+        basis, upper = self._fitted("_basis_"), operator.place(self._fitted("_upper_").T).T
+        basis = basis and Basis(basis.centers, operator.place(basis.transform.T).T)
+
+        def halves(points: Points) -> tuple[Floats, Floats]:
+            values = operator.matrix(points)
+            features = values if basis is None else basis.whiten(values)
+            with threaded_blas(len(features) * upper.size):
+                solved = on_host(solve_upper(upper, features.T, True).T)
+            return (solved, solved[:, :0]) if basis is None else (on_host(features), solved)
+
+        return halves
 
     def _deviations(self, queries: Queries, noise: float) -> Floats:
-        operator = queries.operator(self._fitted("_centers_"))
+        halves = self._halver(queries)
 
         def compute(points: Points) -> Floats:
-            explained, restored = map(row_squares, self._halves(operator, points))
+            explained, restored = map(row_squares, halves(points))
             left = np.maximum(queries.operator(points).diagonal() - explained, 0) + restored
             return np.sqrt(self._fitted("signal_variance_") * left + noise)
 
-        return queries.map(compute, operator.n_centers)
+        return queries.map(compute, len(self._fitted("dual_coef_")))
 
     def _covariance(self, queries: Queries, noise: float) -> Floats:
-        n_rows, operator = queries.matrix.n_rows, queries.operator(self._fitted("_centers_"))
+        n_rows, n_centers = queries.matrix.n_rows, len(self._fitted("dual_coef_"))
         require_memory(
-            8 * n_rows * (4 * n_rows + 2 * operator.n_centers),
+            8 * n_rows * (4 * n_rows + 2 * n_centers),
             f"The covariance of {n_rows:,} rows",
             "Pass fewer rows, or ask for return_std.",
         )
         points = queries.points(0, n_rows)
-        explained, restored = self._halves(operator, points)
+        explained, restored = self._halver(queries)(points)
         covariance = queries.operator(points).square()
         with threaded_blas(n_rows * explained.size, n_rows):
             covariance -= explained @ explained.T

@@ -7,6 +7,8 @@ import numpy as np
 from scipy.linalg import blas, lapack, lstsq
 
 from fastglm.backends.blas import threaded_blas
+from fastglm.backends.cuda import product
+from fastglm.core.checks import is_on_device
 from fastglm.core.progress import Progress
 from fastglm.core.types import Array, Floats
 from fastglm.kernel.centers import Basis
@@ -35,13 +37,16 @@ def weighted_features(
 ) -> Floats:
     """sqrt(w) (K - means) for these rows, in the basis if there is one."""
     block = operator.matrix(sample.points[rows])
-    block -= means
-    block *= np.sqrt(sample.weights[rows, None])
+    block -= operator.place(means)
+    block *= operator.place(np.sqrt(sample.weights[rows, None]))
     return block if basis is None else basis.whiten(block)
 
 
 def add_gram(gram: Floats, rows: Floats) -> None:
     """Add rows' rows to the lower triangle of a C-ordered matrix."""
+    if is_on_device(gram):
+        gram += rows.T @ rows
+        return
     with threaded_blas(len(rows) * gram.size, len(gram)):
         blas.dsyrk(1.0, rows.T, beta=1.0, c=gram.T, overwrite_c=1)
 
@@ -50,7 +55,7 @@ def feature_gram(
     operator: Operator, sample: Sample, means: Floats, basis: Basis | None = None
 ) -> Floats:
     """The lower triangle of Z'Z, for the weighted features Z."""
-    gram = np.zeros((operator.n_centers,) * 2)
+    gram = operator.zeros((operator.n_centers,) * 2)
     for start in range(0, len(sample), BLOCK_ROWS):
         block = weighted_features(operator, sample, slice(start, start + BLOCK_ROWS), means, basis)
         add_gram(gram, block)
@@ -81,7 +86,7 @@ class Regression:
         mean_y, weights = intercept * sample.mean_y(), sample.weights
         weighted = weights[:, None] * (sample.y - mean_y)
         shares = intercept * weights / weights.sum()
-        columns = np.column_stack([shares, weighted])
+        columns = operator.place(np.column_stack([shares, weighted]))
         sums = operator.sum_over_blocks(sample.points, lambda at, K: columns[at].T @ K, 0.3)
         totals = (weighted * (sample.y - mean_y)).sum(axis=0)
         # The weighted residuals sum to zero only to within rounding.
@@ -89,10 +94,10 @@ class Regression:
         return cls(operator, sample, basis, mean_y, sums[0], moments, totals)
 
     def _coef(self, u: Floats) -> Floats:
-        return u if self.basis is None else self.basis.transform @ u
+        return u if self.basis is None else product(self.basis.transform, u)
 
     def _in_basis(self, sums: Floats) -> Floats:
-        return sums if self.basis is None else self.basis.transform.T @ sums
+        return sums if self.basis is None else product(self.basis.transform.T, sums)
 
     def fit(
         self, ridge: float, tol: float, max_steps: int, rng: np.random.Generator, progress: Progress
@@ -120,13 +125,16 @@ class Regression:
         # Centring leaves rounding in directions that only a ridge keeps out of the solution.
         ridge = max(ridge, 1e-20 * float(weights.sum() * (self._in_basis(means) ** 2).sum()))
 
+        place = self.operator.place
+        placed_weights, placed_means = place(weights), place(means)
+
         def multiply(u: Floats) -> Floats:
-            coef = self._coef(u)
-            level = means @ coef
+            coef = place(self._coef(u))
+            level = placed_means @ coef
 
             def term(rows: slice, K: Array) -> Floats:
-                fitted = weights[rows] * (K @ coef - level)
-                return fitted.T @ K - np.outer(fitted.sum(axis=0), means)
+                fitted = placed_weights[rows] * (K @ coef - level)
+                return fitted.T @ K - fitted.sum(axis=0)[:, None] * placed_means
 
             sums = self.operator.sum_over_blocks(self.sample.points, term, 0.3)
             return self._in_basis(sums.T) + ridge * u

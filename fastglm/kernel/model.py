@@ -7,6 +7,7 @@ from typing import Any, ClassVar, Literal, Self
 import numpy as np
 
 from fastglm.backends.blas import quiet_blas
+from fastglm.backends.cuda import wants_gpu
 from fastglm.core.checks import (
     as_floats,
     as_generator,
@@ -26,9 +27,11 @@ from fastglm.design.tables import as_table
 from fastglm.kernel.embedding import Embedding, Queries, learn_embedding
 from fastglm.kernel.parameters import KernelParameters
 from fastglm.kernel.sample import Sample
+from fastglm.pairwise.device_operator import operator_for
 from fastglm.pairwise.forms import Form
 from fastglm.pairwise.kernels import Linear
-from fastglm.pairwise.points import is_single, plain_points
+from fastglm.pairwise.operator import Operator
+from fastglm.pairwise.points import Points, is_single, plain_points
 
 
 @dataclass(slots=True)
@@ -43,11 +46,15 @@ class Training:
     single: bool
     rng: np.random.Generator
     progress: Progress
+    on_gpu: bool
     results: dict[str, Any] = field(default_factory=dict)
 
     @property
     def form(self) -> Form:
         return self.embedding.form(self.table)
+
+    def operator(self, centers: Points) -> Operator:
+        return operator_for(self.form, centers, self.on_gpu)
 
     def note_steps(self, converged: bool, n_steps: int | None = None) -> None:
         history = np.array(self.progress.values)
@@ -97,6 +104,7 @@ class KernelModel(KernelParameters):
     def _pose(self, X: Any, y: Any, sample_weight: Any) -> Training:
         self._check_parameters()
         kernel, standardize = self._checked_kernel()
+        on_gpu = wants_gpu(self.device, X)
         rng, table = as_generator(self.random_state), as_table(X)
         shape = (table.n_rows, table.n_columns)
         check_not_empty(*shape)
@@ -116,7 +124,7 @@ class KernelModel(KernelParameters):
         else:
             points, given = embedding.read(matrix), None
         sample, progress = Sample(points, y, weights, rows), Progress(type(self).__name__)
-        return Training(embedding, sample, given, is_single(X), rng, progress, results)
+        return Training(embedding, sample, given, is_single(X), rng, progress, on_gpu, results)
 
     def _fitted(self, name: str) -> Any:
         if not self.__sklearn_is_fitted__():
@@ -129,7 +137,9 @@ class KernelModel(KernelParameters):
         """The rows of X that have weight."""
         embedding = self._fitted("_embedding_")
         matrix = embedding.matrix_of(X, type(self).__name__, self.unseen, weights)
-        return Queries.of(embedding, X, matrix, present_rows(weights))
+        queries = Queries.of(embedding, X, matrix, present_rows(weights))
+        queries.on_gpu = wants_gpu(self.device, X, required=False)
+        return queries
 
     def _rows_to_score(self, X: Any, sample_weight: Any) -> tuple[Queries, Floats]:
         n_rows = as_table(X).n_rows
@@ -181,7 +191,7 @@ class KernelRegressor(KernelModel):
 
     def _means(self, queries: Queries) -> Floats:
         coef, intercept = self._fitted("dual_coef_"), self._fitted("intercept_")
-        operator = queries.operator(self._fitted("_centers_"))
+        operator = queries.fastest_operator(self._fitted("_centers_"))
         return queries.map(lambda points: operator.product(points, coef) + intercept, coef[0].size)
 
     def predict(self, X: Any) -> Floats:

@@ -53,6 +53,8 @@ class KernelParameters(Estimator):
         What a level that training did not have gives: an error, or the mean of the levels.
     random_state : None, int or a NumPy generator
         Seeds the choice of centres, subsamples and folds.
+    device : "auto", "cpu" or "cuda"
+        "auto" is the GPU for a CuPy X. Regressors fit and predict there, and `SVC` predicts there.
     """
 
     kernel: Any = "rbf"
@@ -62,6 +64,7 @@ class KernelParameters(Estimator):
     categorical: Any = None
     unseen: Literal["error", "average"] = "error"
     random_state: Any = 0
+    device: Literal["auto", "cpu", "cuda"] = "auto"
 
     def _has_own_units(self) -> bool:
         """Whether some parameter of this model refers to the columns as they are."""

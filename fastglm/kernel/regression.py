@@ -68,11 +68,11 @@ class KernelRegression(KernelLeastSquares):
         else:
             alpha = self.alpha
         training.results["alpha_"] = float(alpha)
-        operator = Operator(training.form, centers)
         if alpha:
-            problem = Regression.of(operator, sample, intercept)
+            problem = Regression.of(training.operator(centers), sample, intercept)
             self._iterate(training, problem, alpha * sample.weights.sum())
         else:
+            operator = Operator(training.form, centers)
             self._keep(training, centers, *pseudo_inverse_solution(operator, sample, intercept)[:2])
             training.note_steps(True)
 

@@ -5,12 +5,12 @@ from functools import partial
 from typing import Any
 
 from fastglm.kernel.centers import Basis, choose_centers, require_squares
-from fastglm.kernel.exact import fit_with, solve_exactly
+from fastglm.kernel.exact import factor_exactly, fit_with, solve_exactly
 from fastglm.kernel.least_squares import Regression
 from fastglm.kernel.model import Training
 from fastglm.kernel.parameters import check_number, is_word
 from fastglm.kernel.regression import KernelLeastSquares
-from fastglm.pairwise.operator import Operator
+from fastglm.optim.objective import Solve
 
 
 @dataclass(eq=False, repr=False)
@@ -42,12 +42,15 @@ class KernelRidge(KernelLeastSquares):
         if is_word(self.centers, "all"):
             # Without a ridge, copies of a row would make the matrix singular.
             sample = sample if self.alpha else sample.merged()
-            solve = partial(solve_exactly, form, sample, self.alpha / sample.weights)
+            noise = self.alpha / sample.weights
+            solve: Solve = partial(solve_exactly, form, sample, noise)
+            if training.on_gpu:
+                solve = factor_exactly(form, sample, noise, True).solve
             self._keep(training, sample.points, *fit_with(solve, sample, intercept))
             training.note_steps(True)
             return
         centers = choose_centers(self.centers, training, type(self).__name__, self.unseen)
-        require_squares(centers.shape[0], 5, "Kernel ridge")
-        basis = Basis.on(form, centers)
-        problem = Regression.of(Operator(form, basis.centers), sample, intercept, basis)
+        require_squares(centers.shape[0], 5, "Kernel ridge", training.on_gpu)
+        basis = Basis.on(form, centers, training.on_gpu)
+        problem = Regression.of(training.operator(basis.centers), sample, intercept, basis)
         self._iterate(training, problem, self.alpha)

@@ -97,7 +97,7 @@ class SVC(KernelClassifier):
         sigmoids, k, operator = self.__dict__.get("_sigmoids_"), pairs.n_classes, None
         if pairs.centers is not None:
             dtype = np.float32 if self._fitted("_single_") else np.float64
-            operator = queries.operator(pairs.centers.astype(dtype, copy=False))
+            operator = queries.fastest_operator(pairs.centers.astype(dtype, copy=False))
 
         def compute(points: Points) -> Array:
             decisions = pairs.decide(operator, points)

@@ -123,7 +123,7 @@ cdef int _add_into(total, part) except -1:
 cdef class Sums:
     """The loss, gradient and curvature of the rows added so far."""
 
-    cdef readonly double loss, least_curvature
+    cdef public double loss, least_curvature
     cdef readonly cnp.ndarray gradient
     cdef readonly object curvature
     cdef readonly int mode

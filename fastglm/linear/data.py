@@ -1,6 +1,7 @@
 """The rows of a problem, and passes over them on the thread pool."""
 
 from dataclasses import dataclass, field
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -13,6 +14,9 @@ from fastglm.design._tile import add_transposed_product
 from fastglm.families._likelihoods import Likelihood, RowTerms
 from fastglm.linear._passes import DIAGONAL, FULL, PREDICTOR, Sums, output_width, predict_rows
 from fastglm.optim.objective import NotFinite
+
+if TYPE_CHECKING:
+    from fastglm.linear.resident import Resident
 
 # Samples take runs of rows, so that data stored by columns are still read in whole cache lines.
 SAMPLE_RUN = 64
@@ -53,6 +57,8 @@ class Data:
     weights: Floats | None
     offset: Floats | None
     total_weight: float
+    # A copy on the GPU, which serves for as long as `matrix` is the one that it was made from.
+    resident: "Resident | None" = None
     _y_total: float | None = field(default=None, init=False)
 
     @classmethod
@@ -78,7 +84,10 @@ class Data:
             None if values is None else values[rows]
             for values in (self.y, self.weights, self.offset)
         )
-        return Data.of(self.matrix.take(rows), y, weights, offset)
+        taken = Data.of(self.matrix.take(rows), y, weights, offset)
+        if self.resident and self.resident.matrix is self.matrix:
+            taken.resident = self.resident.take(taken.matrix, rows)
+        return taken
 
     def sample(self, least_rows: int, share: float = 1 / 16) -> "Data":
         """A spread-out sample of at least this size, or these data if that saves little."""
@@ -95,7 +104,7 @@ class Data:
 
     def unlabelled(self) -> "Data":
         """These rows with y and the offset at zero, under which squared error gives X'WX."""
-        return Data(self.matrix, None, self.weights, None, self.total_weight)
+        return Data(self.matrix, None, self.weights, None, self.total_weight, self.resident)
 
     def shares(self) -> Floats:
         """Each row's share of the total weight."""
@@ -160,6 +169,8 @@ class Data:
     def sums(self, likelihood: Likelihood, coef: Floats, mode: int) -> Sums:
         """The weighted mean loss, its gradient, and the curvature that `mode` asks for."""
         matrix, scale, size = self.matrix, 1 / self.total_weight, len(coef)
+        if self.resident and self.resident.matrix is matrix:
+            return self.resident.sums(self, likelihood, coef, mode)
         if (n := matrix.n_rows) * size * size < TOO_SMALL_TO_COST:
             total = Sums(matrix, likelihood, mode)
             total.add_rows(matrix, likelihood, self.y, self.weights, scale, self.offset, coef, 0, n)

@@ -7,8 +7,9 @@ from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 
+from fastglm.backends.cuda import wants_gpu
 from fastglm.core.checks import as_array
-from fastglm.core.errors import InputError, listing
+from fastglm.core.errors import InputError, ParameterError, listing
 from fastglm.core.labels import encode_labels
 from fastglm.core.progress import Progress
 from fastglm.core.types import Array, Floats, Indices
@@ -43,6 +44,8 @@ class LinearModel(Statistics):
         rule = self._check_parameters(streaming=False)
         posed = self._pose(X, y, sample_weight, offset, None)
         results, settings = posed.results, self._settings(rule, posed.schema)
+        if (self.device != "auto" or type(X) is not np.ndarray) and wants_gpu(self.device, X):
+            self._move_to_gpu(posed.problem, rule)
         try:
             fit = self._solve(X, posed, settings)
         except NotFinite:
@@ -59,6 +62,17 @@ class LinearModel(Statistics):
             warn_of_stopping_short(type(self).__name__, fit, settings)
         self._replace_results(results)
         return self
+
+    def _move_to_gpu(self, problem: Problem, rule: Rule | None) -> None:
+        from fastglm.linear.resident import Resident
+
+        matrix, likelihood = problem.data.matrix, problem.likelihood
+        if not (rule or matrix.is_sparse or likelihood.ordered):
+            problem.data.resident = Resident.of(matrix, likelihood.predictors)
+        elif self.device == "cuda":
+            raise ParameterError(
+                "The GPU takes no sparse X, gradient descent or ordinal model. Use device='cpu'."
+            )
 
     def _solve(self, X: Any, posed: Posed, settings: Settings) -> Fit:
         alpha = self.alpha

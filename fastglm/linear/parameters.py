@@ -52,6 +52,8 @@ class LinearParameters(Estimator):
         Start from the last fit, if the columns are the same.
     random_state : None, int or a NumPy generator
         Seeds the shuffling of gradient descent, and the folds, for which None is 0.
+    device : "auto", "cpu" or "cuda"
+        Where a fit's products with a dense X run. "auto" is the GPU for a CuPy X.
     formula : str
         Such as "y ~ a * b + bs(x, df=5) + offset(log(t))", over the columns of a frame.
     offset, exposure, weights : name or number of a column of X
@@ -83,6 +85,7 @@ class LinearParameters(Estimator):
     max_iter: int = 5000
     warm_start: bool = False
     random_state: Any = None
+    device: Literal["auto", "cpu", "cuda"] = "auto"
     # Columns
     formula: str | None = None
     offset: ColumnKey | None = None

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from numbers import Integral
 from typing import Any
 
+from fastglm.backends.cuda import wants_gpu
 from fastglm.core.checks import is_number
 from fastglm.core.errors import InputError, ParameterError
 from fastglm.core.resources import require_memory
@@ -11,8 +12,8 @@ from fastglm.core.types import Array
 from fastglm.design.schema import learn_schema
 from fastglm.design.tables import as_table
 from fastglm.pairwise import forms
+from fastglm.pairwise.device_operator import operator_for
 from fastglm.pairwise.forms import Form
-from fastglm.pairwise.operator import Operator
 from fastglm.pairwise.points import is_single, is_worth_keeping_sparse, plain_points
 
 MATERN_PROFILES = {0.5: forms.MATERN_1, 1.5: forms.MATERN_3, 2.5: forms.MATERN_5}
@@ -23,11 +24,13 @@ class Kernel:
         """What the tiles compute, with this gamma unless the kernel has its own."""
         raise NotImplementedError
 
-    def __call__(self, X: Any, Y: Any = None) -> Array:
+    def __call__(self, X: Any, Y: Any = None, device: str = "auto") -> Array:
         """The kernel of each row of X with each row of Y, or of X. Columns are used as given.
 
-        It is float32 if both are. A gamma of None stands for 1 / columns here.
+        It is float32 if both are. A gamma of None stands for 1 / columns here. For a CuPy X,
+        or with device="cuda", it is computed on the GPU and stays there.
         """
+        on_gpu = wants_gpu(device, X)
         schema, left = learn_schema(as_table(X), {}, None, None)
         right, single = left, is_single(X)
         if Y is not None and Y is not X:
@@ -36,7 +39,7 @@ class Kernel:
                 raise InputError(f"X has {schema.n_inputs} columns, but Y has {table.n_columns}.")
             right = schema.matrix(table, schema.locate(table, "the kernel"), False, None, True)
         require_memory(
-            (4 if single else 8) * left.n_rows * right.n_rows,
+            (4 if single else 8) * left.n_rows * right.n_rows * (not on_gpu),
             f"A kernel matrix of {left.n_rows:,} x {right.n_rows:,}",
             "Compute it for fewer rows at a time.",
         )
@@ -45,12 +48,12 @@ class Kernel:
         single = single and 1e-30 < form.gamma < 1e30
         points = plain_points(X, left, schema, sparse, single)
         if right is left:
-            return Operator(form, points).square()
+            return operator_for(form, points, on_gpu).square()
         try:
             centers = plain_points(Y, right, schema, sparse, single)
         except InputError as error:
             raise InputError(f"Y{str(error).removeprefix('X')}") from None
-        return Operator(form, centers).matrix(points)
+        return operator_for(form, centers, on_gpu).matrix(points)
 
 
 @dataclass(frozen=True)
@@ -126,6 +129,6 @@ class Linear(Kernel):
         return Form(forms.PRODUCT)
 
 
-def rbf_kernel(X: Any, Y: Any = None, gamma: float | None = None) -> Array:
+def rbf_kernel(X: Any, Y: Any = None, gamma: float | None = None, device: str = "auto") -> Array:
     """exp(-gamma ‖x - y‖²) for each row of X and each of Y, or of X. gamma is 1 / columns."""
-    return RBF(gamma)(X, Y)
+    return RBF(gamma)(X, Y, device)

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from functools import cached_property
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import numpy as np
 
@@ -48,6 +48,13 @@ class Operator:
     @cached_property
     def strips(self) -> Strips:
         return Strips(self.tiling, self.rows, np.arange(self.n_centers))
+
+    def place(self, array: Any) -> Any:
+        """The array, where this operator's blocks are."""
+        return array
+
+    def zeros(self, shape: tuple[int, ...]) -> Any:
+        return np.zeros(shape)
 
     def _rows_of(self, points: Points) -> Rows:
         return self.rows if points is self.centers else Rows(points, self._power)
@@ -148,6 +155,9 @@ class Operator:
 
         strip_cost = lanes * (self.n_centers + 32) * (self.cost + 0.02 * columns.shape[1])
         share_out(-(-right.n_rows // lanes), strip_cost, lambda: None, add)
+        return self._shaped(out, coef, groups)
+
+    def _shaped(self, out: Floats, coef: Floats, groups: Indices | None) -> Floats:
         self.checked(out)
         return out if groups is not None else out[0, 0] if coef.ndim == 1 else out[0].T
 
