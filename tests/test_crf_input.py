@@ -35,6 +35,7 @@ def ending_in(sequences, last):
         (WORDS, ending_in(TAGS, np.nan), {}, f"nan in {HERE}. Use None"),
         (WORDS, ending_in(TAGS, 1), {}, f"1 in {HERE}.*all text or all numbers"),
         (WORDS, ending_in(TAGS, ["A"]), {}, HERE),
+        (WORDS, ending_in(TAGS, np.ones(2)), {}, HERE),
         (ending_in(WORDS, 7), TAGS, {}, f"{HERE} is 7, where a string"),
         (ending_in(WORDS, None), TAGS, {"sample_weight": [0, 1]}, f"{HERE} is None"),
         (ending_in(WORDS, {"w": 1}), TAGS, {}, f"{HERE} is {{'w'"),
@@ -91,6 +92,7 @@ def test_bad_data_at_prediction():
     model = CRF().fit(WORDS, TAGS)
     for call, message in (
         (lambda: model.predict(["b", "c"]), "predict_single"),
+        (lambda: model.score(WORDS, [[0], [1, 0]]), "none of the classes"),
         (lambda: model.predict_single("b c"), "split text"),
         (lambda: model.predict([[["w:a"]]]), "was fitted on a string"),
         (lambda: model.predict([["a"]] * 5000 + [[3]]), "sequence 5000, position 0"),

@@ -8,7 +8,7 @@ from typing import Any, Self, TypeVar
 import numpy as np
 
 from fastglm.core.checks import as_generator, as_weights, is_count, present_rows, require
-from fastglm.core.errors import ConvergenceWarning, InputError, warn
+from fastglm.core.errors import ConvergenceWarning, InputError, listing, warn
 from fastglm.core.resources import require_memory
 from fastglm.core.types import Array, Floats
 from fastglm.structured.batch import Batch, as_batch
@@ -187,6 +187,8 @@ class CRF(CRFParameters):
         weights = Labelled(batch, codes, _weights(sample_weight, batch)).by_token() * (codes != -1)
         if not weights.any():
             raise InputError("y has no known label to score.")
+        if codes.max() < 0:
+            raise InputError(f"y has none of the classes, {listing(tagger.reader.labels)}.")
         return float(np.average(tagger.best_labels(batch, None) == codes, weights=weights))
 
     @property
@@ -261,7 +263,7 @@ def _labelled(batch: Batch, y: Any, sample_weight: Any) -> tuple[Labelled, list[
     if not labels:
         raise InputError("X has no tokens, so there is nothing to learn from.")
     weights = _weights(sample_weight, batch) * (np.diff(batch.offsets) > 0)
-    if None in labels:
+    if any(label is None for label in labels):
         weights *= [any(v is not None for v in labels[a:b]) for a, b in pairwise(batch.offsets)]
     if not weights.any():
         raise InputError("No sequence has both a known label and a weight above 0.")
