@@ -4,7 +4,7 @@ import math
 import sys
 from collections.abc import Collection
 from numbers import Integral, Real
-from typing import Any, NoReturn
+from typing import Any, NoReturn, TypeVar, cast
 
 import numpy as np
 
@@ -20,6 +20,7 @@ from fastglm.core.errors import (
 )
 from fastglm.core.types import Array, Floats, Indices, Mask
 
+Values = TypeVar("Values", bound=Array | None)
 FLOAT64 = np.dtype(np.float64)
 
 
@@ -213,3 +214,7 @@ def as_weights(values: Any, n_rows: int, name: str = "sample_weight") -> Floats:
 def present_rows(weights: Floats | None) -> Indices | None:
     """The rows of positive weight, or None if that is all of them."""
     return None if weights is None or summarize(weights)[0] > 0 else np.flatnonzero(weights)
+
+
+def only(values: Values, rows: Indices | None) -> Values:
+    return values if values is None or rows is None else cast(Values, values[rows])

@@ -4,12 +4,12 @@ from typing import Any
 
 import numpy as np
 
-from fastglm.core.checks import as_floats, as_target, present_rows, require
+from fastglm.core.checks import as_floats, as_target, only, present_rows, require
 from fastglm.core.labels import accuracy, encode_labels
 from fastglm.core.types import Array, Floats
 from fastglm.design.tables import Table, as_table
 from fastglm.generative._scores import LOG_PROBABILITIES, PROBABILITIES, TOP_CLASS
-from fastglm.generative.data import Model, only, read_table
+from fastglm.generative.data import Model, read_table
 
 
 def read_classes(

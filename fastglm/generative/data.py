@@ -3,22 +3,20 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
-from typing import Any, TypeVar, cast
+from typing import Any
 
 import numpy as np
 
-from fastglm.core.checks import as_weights, check_not_empty, is_count, present_rows, require
+from fastglm.core.checks import as_weights, check_not_empty, is_count, only, present_rows, require
 from fastglm.core.errors import InputError, InputTypeError
 from fastglm.core.estimator import Estimator, describe_input
 from fastglm.core.resources import require_memory
-from fastglm.core.types import Array, Floats, Indices
+from fastglm.core.types import Floats, Indices
 from fastglm.design._matrix import Matrix
 from fastglm.design._tile import read_rows
 from fastglm.design.schema import Schema
 from fastglm.design.tables import Table, as_table
 from fastglm.generative._reader import Reader
-
-Values = TypeVar("Values", bound=Array | None)
 
 
 class BrokenRows(ArithmeticError):
@@ -84,10 +82,6 @@ class Data:
     def rows(self, numbers: Indices) -> Floats:
         rows = read_rows(self.matrix.shuffled(numbers), 0, len(numbers))[:, 1:]
         return rows if self.scale is None else rows * self.scale
-
-
-def only(values: Values, rows: Indices | None) -> Values:
-    return values if values is None or rows is None else cast(Values, values[rows])
 
 
 def weighted(matrix: Matrix, weights: Floats | None) -> Data:

@@ -46,7 +46,6 @@ class Run:
     history: list[float]
     n_steps: int
     converged: bool
-    collapsed: int
 
 
 @dataclass
@@ -129,4 +128,4 @@ class EM:
                     converged = False
         finally:
             progress.close()
-        return Run(components, history, n_steps, converged, len(self.collapsed))
+        return Run(components, history, n_steps, converged)

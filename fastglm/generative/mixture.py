@@ -155,7 +155,7 @@ class GaussianMixture(Model):
         else:
             starts = [fresh() for _ in range(self.n_init)]
         runs = [(em, em.run(first, self.max_iter, self.tol)) for em, first in starts]
-        return max(runs, key=lambda pair: (-pair[1].collapsed, pair[1].history[-1:]))
+        return max(runs, key=lambda pair: (-len(pair[0].collapsed), pair[1].history[-1:]))
 
     def _given(self, k: int, d: int) -> dict[str, Floats]:
         """The starting values that the user set, as fields of `Components`."""

@@ -6,7 +6,15 @@ from typing import Any, Self
 
 import numpy as np
 
-from fastglm.core.checks import as_array, check_choice, is_number, is_sparse, present_rows, require
+from fastglm.core.checks import (
+    as_array,
+    check_choice,
+    is_number,
+    is_sparse,
+    only,
+    present_rows,
+    require,
+)
 from fastglm.core.errors import InputError, listing
 from fastglm.core.labels import encode_labels, holds_text
 from fastglm.core.types import Array, ColumnKey, Floats
@@ -14,7 +22,7 @@ from fastglm.design.schema import Schema, find_column, listed_factors
 from fastglm.design.tables import ArrayTable, Table, refuse_dates
 from fastglm.generative._scores import SCORES
 from fastglm.generative.classifier import BayesClassifier, as_priors, read_classes
-from fastglm.generative.data import BrokenRows, only, read_table
+from fastglm.generative.data import BrokenRows, read_table
 from fastglm.generative.likelihoods import (
     Bernoulli,
     Block,

@@ -21,10 +21,10 @@ def _scaled(data: Data, spreads: Floats) -> Data:
 def _tightness(data: Data, spreads: Floats) -> Floats:
     """About 1 for a normal column, and less the more that its values bunch into groups."""
     rows = np.sort(data.rows(np.arange(0, data.n_rows, 1 + data.n_rows // 2000)), axis=0)
-    step = 1 + int(len(rows) ** 0.5 / 2)
-    gaps = rows[step:] - rows[:-step]
     if len(rows) < 20:
         return np.ones(len(spreads))
+    step = 1 + int(len(rows) ** 0.5 / 2)
+    gaps = rows[step:] - rows[:-step]
     # exp(entropy) by spacings, over that of a normal. Ties mark a discrete column, which is let be.
     is_smooth = (gaps > 0).all(axis=0)
     widths = np.exp(np.log(np.where(is_smooth, gaps, 1)).mean(axis=0)) * len(rows) / step

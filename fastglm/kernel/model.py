@@ -15,6 +15,7 @@ from fastglm.core.checks import (
     as_weights,
     check_not_empty,
     finite_range,
+    only,
     present_rows,
 )
 from fastglm.core.errors import ConvergenceWarning, InputError, shown, warn
@@ -60,10 +61,6 @@ class Training:
         history = np.array(self.progress.values)
         steps = len(history) if n_steps is None else n_steps
         self.results.update(converged_=converged, n_iter_=max(steps, 1), history_=history)
-
-
-def _only(values: Array, rows: Indices | None) -> Array:
-    return values if rows is None else values[rows]
 
 
 class KernelModel(KernelParameters):
@@ -113,7 +110,7 @@ class KernelModel(KernelParameters):
         y, weights = self._read_target(y, weights, results)
         present = present_rows(weights)
         schema, whole = learn_schema(table, {}, self.categorical, weights)
-        matrix, weights = whole if present is None else whole.take(present), _only(weights, present)
+        matrix, weights = whole if present is None else whole.take(present), only(weights, present)
         rows = np.arange(table.n_rows) if present is None else present
         center = self._centers_linear_kernel(standardize) if kernel == Linear() else standardize
         embedding = learn_embedding(schema, matrix, weights, kernel, standardize, center)
@@ -174,7 +171,7 @@ class KernelRegressor(KernelModel):
         self, y: Any, weights: Floats, results: dict[str, Any]
     ) -> tuple[Floats, Floats]:
         rows = present_rows(weights)
-        values = as_floats(_only(as_target(y, len(weights), self._takes_many_targets), rows), "y")
+        values = as_floats(only(as_target(y, len(weights), self._takes_many_targets), rows), "y")
         low, high, _ = finite_range(values, "y", rows)
         if max(-low, high) > 1e140:
             raise InputError("y is too large to square in float64. Rescale it.")
@@ -227,7 +224,7 @@ class KernelClassifier(KernelModel):
         self, y: Any, weights: Floats, results: dict[str, Any]
     ) -> tuple[Floats, Floats]:
         labels, rows = as_target(y, len(weights), matrix_allowed=False), present_rows(weights)
-        classes, codes = encode_labels(_only(labels, rows), rows)
+        classes, codes = encode_labels(only(labels, rows), rows)
         if self.class_weight is not None:
             places, kept = codes.astype(np.intp), weights > 0
             totals = np.bincount(places, weights[kept]).astype(np.float64)
@@ -264,5 +261,5 @@ class KernelClassifier(KernelModel):
         """The weighted share of rows whose class is predicted."""
         queries, weights = self._rows_to_score(X, sample_weight)
         rows, places = present_rows(weights), self._places(queries)
-        encoded = encode_labels(_only(as_target(y, len(weights), False), rows), rows)
-        return accuracy(encoded, self._fitted("classes_"), places, _only(weights, rows))
+        encoded = encode_labels(only(as_target(y, len(weights), False), rows), rows)
+        return accuracy(encoded, self._fitted("classes_"), places, only(weights, rows))

@@ -17,11 +17,7 @@ from fastglm.linear.scaling import Basis, Rates, Survey
 from fastglm.linear.stepper import Stepper
 from fastglm.linear.strategy import Settings
 from fastglm.optim.objective import Minimum, NotFinite, Point
-from fastglm.optim.rules import Rule
-
-AUTOMATIC_TRIES = 5
-# Descent has converged if the estimated gap to the optimum is under this share of the objective.
-NEAR_ENOUGH = 0.01
+from fastglm.optim.rules import AUTOMATIC_TRIES, NEAR_ENOUGH, Rule
 
 
 def loss_at(problem: Problem, data: Data, coef: Floats) -> float:

@@ -7,6 +7,9 @@ from typing import ClassVar, Literal
 from fastglm.core.checks import check_choice, check_flag, is_count, is_number, require
 
 PLAIN, MOMENTUM, NESTEROV, ADAGRAD, RMSPROP, ADAM = range(6)
+AUTOMATIC_TRIES = 5
+# Descent has converged if the estimated gap to the optimum is under this share of the objective.
+NEAR_ENOUGH = 0.01
 
 
 @dataclass(frozen=True, repr=False)

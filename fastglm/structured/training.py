@@ -16,13 +16,10 @@ from fastglm.optim._orthants import least_subgradient
 from fastglm.optim.descent import minimize
 from fastglm.optim.objective import NotFinite, Objective, Point, Tolerance
 from fastglm.optim.orthants import minimize_with_lasso
-from fastglm.optim.rules import SGD, Rule
+from fastglm.optim.rules import AUTOMATIC_TRIES, NEAR_ENOUGH, SGD, Rule
 from fastglm.structured.problem import Loss, Problem, Watch
 
 PERCEPTRON = SGD(learning_rate=1.0, batch_size=1, average=True)
-AUTOMATIC_TRIES = 5
-# Descent has converged if the estimated gap to the optimum is under this share of the objective.
-NEAR_ENOUGH = 0.01
 
 
 @dataclass
