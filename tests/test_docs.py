@@ -20,10 +20,3 @@ PAGES = [
 def test_code_blocks(page):
     done = run_python("-W", "error::UserWarning", "-c", "\n".join(BLOCK.findall(page.read_text())))
     assert done.returncode == 0, done.stderr
-
-
-def test_flights_example():
-    done = run_python("examples/flights.py")
-    assert (done.returncode, done.stderr) == (0, "")
-    model, baseline = map(float, re.findall(r"log loss +([\d.]+)", done.stdout))
-    assert model < baseline

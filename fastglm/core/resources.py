@@ -2,6 +2,7 @@
 
 import math
 import os
+import sys
 from functools import cache
 
 from fastglm.core.errors import MemoryLimitError
@@ -57,11 +58,21 @@ def usable_cores() -> int:
     return os.cpu_count() or 1
 
 
+def _machine_memory() -> float:
+    """Bytes that are available, or on macOS, which does not say, those that are installed."""
+    if sys.platform == "win32":
+        import ctypes
+
+        # MEMORYSTATUSEX: its own size, the installed bytes, the available ones, and five more.
+        status = (ctypes.c_uint64 * 8)(64)
+        return status[2] if ctypes.windll.kernel32.GlobalMemoryStatusEx(status) else math.inf
+    free = 1024 * _number(_words("/proc/meminfo"), "MemAvailable:")
+    return free if math.isfinite(free) else os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
+
+
 def free_memory() -> float:
     """Bytes left under the machine's and the container's limits."""
-    free = 1024 * _number(_words("/proc/meminfo"), "MemAvailable:")
-    if math.isinf(free) and hasattr(os, "sysconf"):
-        free = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
+    free = _machine_memory()
     for folder in _control_groups("memory"):
         for limit_file, held_key in (("max", "anon"), ("limit_in_bytes", "total_rss")):
             limit = _number(_words(f"{folder}/memory.{limit_file}"))
