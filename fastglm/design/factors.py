@@ -64,7 +64,7 @@ class Factor:
 
         Missing values that are imputed, but have no level, go to `unseen_missing`.
         """
-        places, values, _ = _present(coded, name, weights, missing)
+        places, values, _ = present_levels(coded, name, weights, missing)
         numbers = np.array([self._number_of.get(value, -1) for value in values], dtype=np.intp)
         if unseen_missing is not None:
             absent = [value is None or (type(value) is tuple and None in value) for value in values]
@@ -112,7 +112,7 @@ def learn_factor(
     missing: str | None = None,
 ) -> tuple[Factor, Lookup]:
     """The levels that have weight, in declared or else sorted order; then None, if imputed."""
-    places, levels, totals = _present(coded, name, weights, missing)
+    places, levels, totals = present_levels(coded, name, weights, missing)
     gaps, gap_total = places[:0], 0.0
     if missing == "impute" and None in levels:
         known = np.array([level is not None for level in levels])
@@ -124,15 +124,11 @@ def learn_factor(
         places = np.arange(1, coded.n_places)
         levels = coded.values_at(places)
     if may_be_id and len(levels) > MAX_LEVELS_SEEN_ONCE:
-        counts = tally_codes(coded.codes, coded.lowest, coded.n_places, None)[places]
-        if 2 * np.count_nonzero(counts == 1) > len(levels):
-            raise InputError(
-                f"Column {name} of X looks like an id: it has {len(levels):,} different texts, "
-                f"most seen once, such as {listing(levels[:3])}. Drop it, convert it to numbers, "
-                f"or pass categorical=[{name}] to use it as a factor."
-            )
+        refuse_ids(
+            name, levels, tally_codes(coded.codes, coded.lowest, coded.n_places, None)[places]
+        )
     if not coded.ordered:
-        order = _sorting_order(levels)
+        order = sorting_order(levels)
         places, levels, totals = places[order], [levels[i] for i in order], totals[order]
     lookup = _lookup(coded, places, first + np.arange(len(levels)), first)
     if len(gaps):
@@ -141,7 +137,17 @@ def learn_factor(
     return Factor(position, levels, totals / totals.sum()), lookup
 
 
-def _sorting_order(levels: list[Any]) -> list[int]:
+def refuse_ids(name: str, levels: list[Any], counts: Floats) -> None:
+    """`counts` are the levels' numbers of rows."""
+    if len(levels) > MAX_LEVELS_SEEN_ONCE and 2 * np.count_nonzero(counts == 1) > len(levels):
+        raise InputError(
+            f"Column {name} of X looks like an id: it has {len(levels):,} different texts, "
+            f"most seen once, such as {listing(levels[:3])}. Drop it, convert it to numbers, "
+            f"or pass categorical=[{name}] to use it as a factor."
+        )
+
+
+def sorting_order(levels: list[Any]) -> list[int]:
     try:
         return sorted(range(len(levels)), key=levels.__getitem__)
     except TypeError:  # numbers among text
@@ -154,9 +160,10 @@ def _lookup(coded: Coded, places: Indices, columns: Indices, unused: int) -> Loo
     return coded.codes, coded.lowest, table
 
 
-def _present(
+def present_levels(
     coded: Coded, name: str, weights: Floats | None, missing: str | None
 ) -> tuple[Indices, list[Any], Floats]:
+    """The places that have weight, their values and their total weights."""
     totals = tally_codes(coded.codes, coded.lowest, coded.n_places, weights)
     places = totals.nonzero()[0]
     values = coded.values_at(places)

@@ -8,6 +8,7 @@ from typing import Any, Literal, NoReturn, Protocol
 
 import numpy as np
 
+from fastglm.backends.parts import is_dask
 from fastglm.core.checks import as_array, as_numbers, is_sparse
 from fastglm.core.errors import InputError, InputTypeError, listing
 from fastglm.core.types import Array, ColumnKey, Indices
@@ -151,6 +152,11 @@ def as_table(X: Any) -> Table:
         from fastglm.design.pandas_frames import PandasTable
 
         return PandasTable(X)
+    if is_dask(X):
+        raise InputTypeError(
+            "X is a Dask collection, but this method needs its rows in memory. Pass X.compute(), "
+            "a sample of it, or one partition at a time."
+        )
     if not isinstance(X, list | tuple | np.ndarray):
         from fastglm.design.frames import as_frame_table
 

@@ -1,7 +1,7 @@
 """The rows of a problem, and passes over them on the thread pool."""
 
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, ClassVar
 
 import numpy as np
 
@@ -51,6 +51,8 @@ def _shifting(shift: Floats, coef: Floats) -> Floats | float:
 @dataclass(slots=True)
 class Data:
     """Rows that all have positive weight. `offset`, and `y` if it is a matrix, are (rows, k)."""
+
+    is_partitioned: ClassVar[bool] = False
 
     matrix: Matrix
     y: Floats | None

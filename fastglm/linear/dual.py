@@ -26,6 +26,7 @@ def suits_dual(problem: Problem) -> bool:
     return (
         problem.is_least_squares
         and problem.is_smooth
+        and not problem.data.is_partitioned
         and matrix.n_rows <= MAX_ROWS
         and matrix.n_columns == matrix.n_dense > max(MIN_COLUMNS, matrix.n_rows)
         and len(problem.columns) - problem.intercept == matrix.n_columns - 1
