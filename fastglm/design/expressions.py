@@ -2,9 +2,9 @@
 
 A node is one of
 
-    ["column", name]                      ["value", constant]
-    ["factor", node]                      ["transform", name, node, what it has learnt]
-    ["call", name, nodes, keywords]       ["own", the user's function, nodes, keywords]
+    ["column", name]                   ["value", constant]
+    ["factor", node]                   ["transform", name, node, what it has learnt]
+    ["call", name, nodes, keywords]    ["own", the user's function, nodes, keywords, its name]
     ["gaps", name]
 """
 
@@ -134,7 +134,12 @@ def learn(node: Node, source: Source, weights: Floats | None) -> Node:
         return ["factor", learn(node[1], source, weights)]
     if node[0] in ("call", "own"):
         keywords = {name: learn(child, source, weights) for name, child in node[3].items()}
-        node = [*node[:2], [learn(child, source, weights) for child in node[2]], keywords]
+        node = [
+            *node[:2],
+            [learn(child, source, weights) for child in node[2]],
+            keywords,
+            *node[4:],
+        ]
         return _learn_own(node, source, weights) if node[0] == "own" else node
     if node[0] != "transform":
         return node
@@ -255,7 +260,7 @@ class Compiler:
             function = getattr(function, attribute, None)
         if not callable(function):
             self.refuse(f"{written} is not built in, nor a function where the model is fitted")
-        return ["own", function, nodes, named]
+        return ["own", function, nodes, named, written]
 
     def constant(self, tree: ast.expr) -> Any:
         """An option such as knots, which may use the caller's variables, as plain data."""

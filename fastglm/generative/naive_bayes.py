@@ -37,6 +37,19 @@ from fastglm.generative.scores import Scores, log_of
 LIKELIHOODS = ("auto", "gaussian", "bernoulli", "multinomial", "categorical")
 
 
+def smoothed(blocks: list[Block], priors: Floats, smoothing: Smoothing) -> dict[str, Any]:
+    """The attributes that follow from the blocks' sums."""
+    scores, names = Scores(log_of(priors), []), np.empty(blocks[0].schema.n_inputs, object)
+    results = {"_blocks_": blocks, "_smoothing_": smoothing, "_scores_": scores}
+    for block in blocks:
+        intercepts, part, attributes = block.scores(smoothing)
+        scores.intercepts += intercepts
+        scores.parts.append(part)
+        results |= attributes
+        names[block.schema.numeric if len(blocks) > 1 else slice(None)] = block.name
+    return results | {"likelihoods_": names}
+
+
 @dataclass(eq=False, repr=False)
 class NaiveBayes(BayesClassifier):
     """Columns are independent given the class. A missing value or unseen level is left out.
@@ -100,21 +113,11 @@ class NaiveBayes(BayesClassifier):
         totals = totals + earlier.get("class_count_", 0.0)
         priors = as_priors(self.priors, totals)
         results = {"classes_": classes, "class_count_": totals, "class_prior_": priors}
-        scores = Scores(log_of(priors), [])
         # With no smoothing at all, a row could be impossible in every class.
         smoothing = Smoothing(max(self.alpha, 1e-10), self.var_smoothing)
         with np.errstate(over="ignore", invalid="ignore"):
             blocks = [block.updated(rows, codes, len(classes)) for block in blocks]
-        names = np.empty(schema.n_inputs, object)
-        for block in blocks:
-            intercepts, part, attributes = block.scores(smoothing)
-            scores.intercepts += intercepts
-            scores.parts.append(part)
-            results |= attributes
-            names[block.schema.numeric if len(blocks) > 1 else slice(None)] = block.name
-        self._keep(
-            schema, results | {"_blocks_": blocks, "_scores_": scores, "likelihoods_": names}
-        )
+        self._keep(schema, results | smoothed(blocks, priors, smoothing))
         return self
 
     def _new_blocks(self, table: Table, schema: Schema, sparse: bool) -> list[Block]:

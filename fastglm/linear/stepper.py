@@ -12,9 +12,8 @@ from fastglm.linear._batches import Chunk
 from fastglm.linear.data import Data, pass_cost
 from fastglm.linear.problem import Problem
 from fastglm.linear.scaling import Basis, Rates
-from fastglm.linear.steps import LEFT_IN_EPOCH, STEPS, compile_steps
 from fastglm.optim.rules import Rule
-from fastglm.optim.updates import RIDGE, Slots
+from fastglm.optim.slots import LEFT_IN_EPOCH, RIDGE, STEPS, Slots
 
 # Two chunks of about this many values should stay in the shared cache.
 CHUNK_VALUES = 400_000
@@ -35,17 +34,21 @@ def _aligned(values: Floats) -> Floats:
 class Stepper:
     """Plain arrays, laid out as `compile_steps` describes, so it can be copied and pickled."""
 
-    def __init__(self, problem: Problem, rule: Rule, basis: Basis) -> None:
-        matrix, k = problem.data.matrix, problem.likelihood.predictors
-        self.rule, self.basis, self.n_dense = rule, basis, matrix.n_dense
-        self.slots = Slots.of(rule.code, rule.average, problem.lasso is not None)
+    def __init__(self, rule: Rule, basis: Basis, n_dense: int, k: int, lasso: bool) -> None:
+        self.rule, self.basis, self.n_dense = rule, basis, n_dense
+        self.slots = Slots.of(rule.code, rule.average, lasso)
         self.per_sample = rule.batch_size == 1
         width = -(-len(basis.dense) // 8) * 8
         self.dense = np.zeros((self.slots.size + 1, k, width))
         record = self.slots.size + (1 if self.per_sample else 2)
-        self.indexed = np.zeros((matrix.n_columns - matrix.n_dense, k, record))
+        self.indexed = np.zeros((len(basis.scales) - n_dense, k, record))
         self.counters = np.zeros(4, dtype=np.intp)
         self.averaged_from = 0
+
+    @classmethod
+    def on(cls, problem: Problem, rule: Rule, basis: Basis) -> "Stepper":
+        n_dense, k = problem.data.matrix.n_dense, problem.likelihood.predictors
+        return cls(rule, basis, n_dense, k, problem.lasso is not None)
 
     @property
     def steps(self) -> int:
@@ -54,13 +57,13 @@ class Stepper:
     def suits(self, problem: Problem, rule: Rule) -> bool:
         return rule == self.rule and (problem.lasso is not None) == (self.slots.lasso > 0)
 
-    def _get(self, slot: int) -> Floats:
+    def plane(self, slot: int) -> Floats:
         values = np.empty((len(self.basis.scales), self.dense.shape[1]))
         values[self.n_dense :] = self.indexed[:, :, slot]
         values[self.basis.dense] = self.dense[slot, :, : len(self.basis.dense)].T
         return values
 
-    def _set(self, slot: int, values: Floats) -> None:
+    def set_plane(self, slot: int, values: Floats) -> None:
         self.indexed[:, :, slot] = values[self.n_dense :]
         self.dense[slot, :, : len(self.basis.dense)] = values[self.basis.dense].T
 
@@ -69,22 +72,22 @@ class Stepper:
         count = self.steps - self.averaged_from
         with np.errstate(all="ignore"):  # divergence is reported by the caller
             if averaged and self.slots.total and count:
-                return self.basis.to_user(self._get(self.slots.total) / count)
-            return self.basis.to_user(self._get(0))
+                return self.basis.to_user(self.plane(self.slots.total) / count)
+            return self.basis.to_user(self.plane(0))
 
     def move(self, coef: Floats, basis: Basis, problem: Problem) -> None:
         """Stand at these coefficients, in this basis, under this problem's penalties."""
         average, self.basis = self.coef(averaged=True), basis
-        self._set(0, basis.from_user(coef))
+        self.set_plane(0, basis.from_user(coef))
         if self.slots.total:
-            self._set(
+            self.set_plane(
                 self.slots.total, basis.from_user(average) * (self.steps - self.averaged_from)
             )
         scales = basis.scales[:, None]
         ridge = 0 * coef if problem.ridge is None else problem.ridge.reshape(coef.shape)
-        self._set(RIDGE, ridge * scales**2)
+        self.set_plane(RIDGE, ridge * scales**2)
         if problem.lasso is not None:
-            self._set(self.slots.lasso, problem.lasso.reshape(coef.shape) * scales)
+            self.set_plane(self.slots.lasso, problem.lasso.reshape(coef.shape) * scales)
 
     def restart_average(self) -> None:
         if self.slots.total:
@@ -98,6 +101,8 @@ class Stepper:
 
         Its second argument maps the share of the epoch that is done to the rates.
         """
+        from fastglm.linear.steps import compile_steps
+
         assert data.y is not None
         matrix, y, basis, k = data.matrix.shifted(None), data.y, self.basis, self.dense.shape[1]
         self.dense, self.indexed = _aligned(self.dense), _aligned(self.indexed)

@@ -8,11 +8,10 @@ from fastglm.core.jit import call_at, doubles_at, kernel, prefetch, source_stamp
 from fastglm.linear import _batches
 from fastglm.optim import updates
 from fastglm.optim.rules import ADAM
-from fastglm.optim.updates import Pace, Slots, catch_up, update
+from fastglm.optim.slots import IN_BATCH, LEFT_IN_EPOCH, N_TOUCHED, STEPS, Slots
+from fastglm.optim.updates import Pace, catch_up, update
 
 TILE_ROWS = int(_batches.TILE_ROWS)
-# Places in the array of counters, which lets a batch or an epoch span several calls.
-STEPS, IN_BATCH, LEFT_IN_EPOCH, N_TOUCHED = range(4)
 
 
 @cache

@@ -93,7 +93,7 @@ def descend(problem: Problem, rule: Rule, settings: Settings, warm: Floats | Non
     history, first = settings.progress.values, len(settings.progress.values)
     for _ in range(AUTOMATIC_TRIES if rule.is_automatic else 1):
         del history[first:]
-        stepper = Stepper(problem, rule, basis)
+        stepper = Stepper.on(problem, rule, basis)
         stepper.move(cold if warm is None else problem.data.to_user(warm), basis, problem)
         coef, stopped = _run_epochs(problem, stepper, train, held_out, rates, rng, settings)
         coef = problem.without_gauge(coef)

@@ -65,7 +65,7 @@ class Stream:
             cold[:] = 0  # the first batch may lack some classes
         if rule.is_automatic:
             basis = Survey.of(problem, cold, None).basis(problem, None)
-        stepper = Stepper(problem, rule, basis)
+        stepper = Stepper.on(problem, rule, basis)
         stepper.move(cold if warm is None else problem.data.to_user(warm), basis, problem)
         rates = Rates(0.0, 0.0, 1.0) if rule.is_automatic else Rates.given(rule)
         return cls(stepper, settings.generator(), problem.intercepts(cold), rates)

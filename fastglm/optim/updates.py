@@ -8,28 +8,8 @@ import math
 from typing import Any, NamedTuple
 
 from fastglm.core.jit import inlined
-from fastglm.optim.rules import ADAGRAD, ADAM, MOMENTUM, NESTEROV, PLAIN
-
-RIDGE = 1
-
-
-class Slots(NamedTuple):
-    """The rule, and the slot of each part of the state; 0 for a part that is not kept."""
-
-    rule: int
-    first: int  # the moving gradient
-    second: int  # the moving squared gradient
-    total: int  # the sum of the values after each step
-    lasso: int  # the L1 strength; then the L1 shrinkage owed so far; then that paid, with its sign
-    size: int
-
-    @classmethod
-    def of(cls, rule: int, average: bool, lasso: bool) -> "Slots":
-        places, size = [], 2
-        for width in (rule in (MOMENTUM, NESTEROV, ADAM), rule >= ADAGRAD, average, 3 * lasso):
-            places.append(size if width else 0)
-            size += width
-        return cls(rule, places[0], places[1], places[2], places[3], size)
+from fastglm.optim.rules import ADAGRAD, ADAM, NESTEROV, PLAIN
+from fastglm.optim.slots import RIDGE, Slots
 
 
 class Pace(NamedTuple):

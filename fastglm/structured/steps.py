@@ -7,7 +7,8 @@ from typing import Any
 from fastglm.core.jit import call_at, doubles_at, kernel, source_stamp, words_at
 from fastglm.optim import updates
 from fastglm.optim.rules import ADAM
-from fastglm.optim.updates import Pace, Slots, update
+from fastglm.optim.slots import Slots
+from fastglm.optim.updates import Pace, update
 
 
 @cache

@@ -12,7 +12,7 @@ import numpy as np
 from fastglm.backends.threads import MAX_SLICE_COST
 from fastglm.core.types import Floats
 from fastglm.optim.rules import ADAGRAD, ADAM, RMSPROP, Rule
-from fastglm.optim.updates import RIDGE, Slots
+from fastglm.optim.slots import RIDGE, Slots
 from fastglm.structured._sums import zeros_on_a_line
 from fastglm.structured.problem import Problem
 from fastglm.structured.steps import compile_steps
