@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+from scipy.special import log_ndtr
 from sklearn import linear_model
 
 
@@ -55,3 +56,26 @@ def statsmodels(kind, **options):
         return params[1:], params[0]
 
     return f"statsmodels {kind}", fit
+
+
+def all_sites_at_once(X, y, tol):
+    """EP with a unit prior and noise in whole-array NumPy, by the same sweeps as fastglm's."""
+    mean, covariance = np.zeros(X.shape[1]), np.eye(X.shape[1])
+    precisions, shifts = np.zeros((2, len(y)))
+    for _ in range(100):
+        variances = np.einsum("ij,ij->i", X @ covariance, X)
+        v = 1 / (1 / variances - precisions)
+        m = v * (X @ mean / variances - shifts)
+        z = y * m / np.sqrt(v + 1)
+        ratio = np.exp(-z * z / 2 - log_ndtr(z)) / np.sqrt(2 * np.pi)
+        bend = ratio * (ratio + z) / (v + 1)
+        precisions = bend / (1 - bend * v)
+        shifts = (y * ratio / np.sqrt(v + 1) + bend * m) / (1 - bend * v)
+        weighted = X * np.sqrt(precisions)[:, None]
+        precision = weighted.T @ weighted + np.eye(len(mean))
+        covariance = np.linalg.inv(precision)
+        step = covariance @ (shifts @ X) - mean
+        mean += step
+        if step @ precision @ step <= len(mean) * tol**2:
+            break
+    return mean, covariance

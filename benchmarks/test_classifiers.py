@@ -81,13 +81,13 @@ JOBS = {
             glum_logistic("lbfgs", 1e-7),
         ],
     ),
-    "sparse softmax, EWT word features (one run)": (
+    "sparse softmax, EWT word features": (
         3,
         datasets.ewt_words,
         True,
         [*sklearn("newton-cg", 1e-4, 1e-5, 1e-6), *sklearn("lbfgs", 1e-4)],
     ),
-    "softmax, Fashion-MNIST (one run)": (
+    "softmax, Fashion-MNIST": (
         12,
         datasets.fashion,
         True,

@@ -80,7 +80,7 @@ def test_kmeans_default(race, name):
         return np.mean([inertia(X, run) for run in runs])
 
     race(
-        "k-means, five default fits (one run)",
+        "k-means, five default fits",
         5,
         name,
         lambda: list(map(centres, range(5))),
@@ -178,7 +178,7 @@ def test_exact_density(race, name):
             neighbors.KernelDensity(bandwidth="scott").fit(X).score_samples(queries)
         ),
     }[name]
-    race("Exact density, 20k x 20k (one run)", 10, name, work, lambda logs: -logs.mean())
+    race("Exact density, 20k x 20k", 10, name, work, lambda logs: -logs.mean())
 
 
 @pytest.mark.parametrize("name", ["fastglm", "KDEpy"])

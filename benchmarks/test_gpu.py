@@ -84,4 +84,4 @@ def test_gpu_softmax(race, name):
     if name[0].isdigit() and os.environ.get("SCIPY_ARRAY_API") != "1":
         pytest.skip("scikit-learn's CuPy path needs SCIPY_ARRAY_API=1")
     label = f"scikit-learn on CuPy, tol={name}" if name[0].isdigit() else name
-    race("Softmax, 1M x 784 (one run)", 3, label, work, objective, 1e-4)
+    race("Softmax, 1M x 784", 3, label, work, objective, 1e-4)

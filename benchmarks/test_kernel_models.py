@@ -12,6 +12,7 @@ from sklearn.metrics import pairwise
 import fastglm
 from benchmarks import datasets
 from benchmarks.kernel_datasets import waves
+from benchmarks.peers import all_sites_at_once
 from fastglm.reference.kernel import expectation_propagation
 
 GAMMA = 0.05
@@ -90,7 +91,7 @@ def test_ridge_on_centers(race, name):
         return features.components_, model.coef_ @ features.normalization_, model.intercept_
 
     job, work = "kernel ridge on 2,000 centres, 200k x 20", ours if name == "fastglm" else theirs
-    race(f"{job} (one run)", 3, name, work, lambda fit: ridge_objective(X, y, *fit))
+    race(f"{job}", 3, name, work, lambda fit: ridge_objective(X, y, *fit))
 
 
 def test_memory_of_ridge_on_a_million_rows(benchmark):
@@ -114,7 +115,7 @@ def test_gaussian_process(race, lengths, name):
         kernel = kernels.ConstantKernel() * kernels.RBF(start) + kernels.WhiteKernel()
         model = gaussian_process.GaussianProcessRegressor(kernel)
     race(
-        f"Gaussian process, 2,000 x 8, {np.size(start)} length scales (one run)",
+        f"Gaussian process, 2,000 x 8, {np.size(start)} length scales",
         8,
         name,
         lambda: model.fit(X, y),
@@ -122,31 +123,8 @@ def test_gaussian_process(race, lengths, name):
     )
 
 
-def all_sites_at_once(X, y, tol):
-    """EP with a unit prior and noise in whole-array NumPy, by the same sweeps as fastglm's."""
-    mean, covariance = np.zeros(X.shape[1]), np.eye(X.shape[1])
-    precisions, shifts = np.zeros((2, len(y)))
-    for _ in range(100):
-        variances = np.einsum("ij,ij->i", X @ covariance, X)
-        v = 1 / (1 / variances - precisions)
-        m = v * (X @ mean / variances - shifts)
-        z = y * m / np.sqrt(v + 1)
-        ratio = np.exp(-z * z / 2 - log_ndtr(z)) / np.sqrt(2 * np.pi)
-        bend = ratio * (ratio + z) / (v + 1)
-        precisions = bend / (1 - bend * v)
-        shifts = (y * ratio / np.sqrt(v + 1) + bend * m) / (1 - bend * v)
-        weighted = X * np.sqrt(precisions)[:, None]
-        precision = weighted.T @ weighted + np.eye(len(mean))
-        covariance = np.linalg.inv(precision)
-        step = covariance @ (shifts @ X) - mean
-        mean += step
-        if step @ precision @ step <= len(mean) * tol**2:
-            break
-    return mean
-
-
 @pytest.mark.parametrize("side", ["fastglm", "NumPy"])
-@pytest.mark.parametrize("order", ["row by row (one run)", "on whole arrays"])
+@pytest.mark.parametrize("order", ["row by row", "on whole arrays"])
 def test_bayes_point_machine(race, order, side):
     X, labels, _ = datasets.correlated(100_000, 50)
     y = 2 * labels - 1
@@ -157,7 +135,7 @@ def test_bayes_point_machine(race, order, side):
             return np.append(model.coef_, model.intercept_)
         rows = np.column_stack([X, np.ones(len(y))])
         if order == "on whole arrays":
-            return all_sites_at_once(rows, y, 1e-4)
+            return all_sites_at_once(rows, y, 1e-4)[0]
         return expectation_propagation(rows, y, 1, 1, 1e-4)[0]
 
     def judge(mean):

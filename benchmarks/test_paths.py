@@ -185,5 +185,5 @@ def test_cross_validated_poisson(race, name):
     def judge(model):
         return mean_poisson_deviance(rates, model.predict(frame), sample_weight=exposure)
 
-    job_name = "cross-validated Poisson elastic net, freMTPL2 (one run)"
+    job_name = "cross-validated Poisson elastic net, freMTPL2"
     race(job_name, 10, name, partial(model.fit, frame, rates, exposure), judge, near_enough=1e-3)

@@ -51,7 +51,7 @@ def test_crf_training(race, name, tags, c1, goal, tmp_path):
             "loss"
         ],
     }
-    race(f"CRF training, {tags}, c1 = {c1} (one run)", goal, name, work[name], float, NEAR_ENOUGH)
+    race(f"CRF training, {tags}, c1 = {c1}", goal, name, work[name], float, NEAR_ENOUGH)
 
 
 @pytest.mark.parametrize("epochs", [None, 10, 15, 20])
@@ -74,7 +74,7 @@ def test_crf_stochastic(race, epochs, tmp_path):
         return error_rate(list(map(tag, X_test)), "upos")
 
     name = f"CRFsuite, {epochs} epochs" if epochs else "fastglm"
-    race("Stochastic CRF training (one run)", 4, name, work, judge, float("inf"))
+    race("Stochastic CRF training", 4, name, work, judge, float("inf"))
 
 
 @pytest.fixture(scope="module", params=TAGS)

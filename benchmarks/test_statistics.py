@@ -12,7 +12,7 @@ from benchmarks.r_session import RSession
 
 GRADED = {
     "ordinal, white wine": datasets.white_wine,
-    "ordinal 1M x 50 (one run)": partial(datasets.graded, 1_000_000, 50),
+    "ordinal 1M x 50": partial(datasets.graded, 1_000_000, 50),
 }
 
 

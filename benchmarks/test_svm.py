@@ -55,7 +55,7 @@ def minus_dual(X, y, gamma, model):
 def test_fit(race, job, name):
     X, y, options = load(job)
     race(
-        f"RBF SVC fit, {job} (one run)",
+        f"RBF SVC fit, {job}",
         5,
         name,
         lambda: machine(name, options).fit(X, y),
@@ -104,7 +104,7 @@ def wide_rows():
 # Job: data, and LIBLINEAR's tolerances from one that stops short to one that is near enough.
 LINEAR_JOBS = {
     "a9a": (datasets.a9a, [0.3, 0.1]),
-    "dense 100k x 50 (one run)": (lambda: datasets.correlated(100_000, 50)[:2], [0.3, 0.1]),
+    "dense 100k x 50": (lambda: datasets.correlated(100_000, 50)[:2], [0.3, 0.1]),
     "sparse 200k x 50k": (wide_rows, [0.03, 0.01]),
     "SMS word pairs": (messages, [0.03, 0.01]),
 }

@@ -50,16 +50,14 @@ def solve_linear(
         if factors_quickly and n >= TALL * width and patience > QUICK:
             machine = solve_by_smoothing(matrix, signs, costs, tol, max_steps, progress)
         else:
-            machine = _solve_by_coordinates(
-                points, signs, costs, tol, max_steps, patience, progress
-            )
+            machine = solve_by_coordinates(points, signs, costs, tol, max_steps, patience, progress)
         if machine.converged or machine.n_steps >= max_steps:
             return machine
     tol = min(tol, 1e-10) if small else tol / 100
     return solve_by_interior_point(points, matrix, signs, costs, tol, max_steps, progress)
 
 
-def _solve_by_coordinates(
+def solve_by_coordinates(
     points: Points,
     signs: Floats,
     costs: Floats,

@@ -153,3 +153,14 @@ def averaged_perceptron(
         for name, value in weights.items():
             totals[name] = totals.get(name, 0) + value / (len(examples) * epochs)
     return totals
+
+
+def count_pairs(
+    tokens: Sequence[Sequence[tuple[int, float]]], labels: Sequence[int], weights: Sequence[float]
+) -> dict[tuple[int, int], float]:
+    """The weighted sum of |value| for each (attribute, label) that occurs. -1 is no label."""
+    sums: dict[tuple[int, int], float] = {}
+    for token, label, weight in zip(tokens, labels, weights, strict=True):
+        for attribute, value in token if label >= 0 else ():
+            sums[attribute, label] = sums.get((attribute, label), 0.0) + weight * abs(value)
+    return sums

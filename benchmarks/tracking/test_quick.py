@@ -1,0 +1,30 @@
+"""fastglm alone, for `ci/baseline` and `ci/compare`: each hot loop, and each model of the sweep."""
+
+import pytest
+
+from benchmarks.sweep.cells import CELLS, MODELS
+from benchmarks.timing import quietly
+from benchmarks.tracking.loops import LOOPS
+
+pytestmark = pytest.mark.benchmark(max_time=0.08, min_rounds=3, min_time=1e-4)
+# Fixed costs on dense input, and the loops on every kind.
+QUICK = [cell for cell in CELLS if cell[3] == "medium" or cell[1::2] == ("dense", "small")]
+
+
+def measure(benchmark, work):
+    work()  # Numba may have to compile
+    benchmark(work)
+
+
+@pytest.mark.parametrize("name", LOOPS)
+def test_loop(benchmark, name):
+    with quietly():
+        measure(benchmark, LOOPS[name]()[0])
+
+
+@pytest.mark.parametrize("cell", QUICK, ids="-".join)
+def test_model(benchmark, cell):
+    name, kind, step, size = cell
+    model = MODELS[name]
+    with quietly():
+        measure(benchmark, model.entry(model.ours, step, *model.problems(kind, step, size))[0])
