@@ -9,6 +9,7 @@ from fastglm.core.errors import DivergenceError as DivergenceError
 from fastglm.core.errors import InputError as InputError
 from fastglm.core.errors import InputTypeError as InputTypeError
 from fastglm.core.errors import MemoryLimitError as MemoryLimitError
+from fastglm.core.errors import ModelFileError as ModelFileError
 from fastglm.core.errors import NotFittedError as NotFittedError
 from fastglm.core.errors import ParameterError as ParameterError
 from fastglm.core.errors import SeparationWarning as SeparationWarning
@@ -16,6 +17,7 @@ from fastglm.core.settings import config as config
 from fastglm.families.custom import Family as Family
 from fastglm.families.distributions import NegativeBinomial as NegativeBinomial
 from fastglm.families.distributions import Tweedie as Tweedie
+from fastglm.files.models import load as load
 from fastglm.generative.discriminants import (
     LinearDiscriminantAnalysis as LinearDiscriminantAnalysis,
 )

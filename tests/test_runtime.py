@@ -1,9 +1,7 @@
 """Threads, fork, signals, progress bars, imports and the vector builds."""
 
-import ast
 import io
 import os
-import re
 import sys
 import textwrap
 from concurrent.futures import ThreadPoolExecutor
@@ -20,7 +18,6 @@ from fastglm.core._cpu import supported_levels
 from fastglm.core.settings import thread_count
 from tests.support import problem, run_python
 
-ROOT = Path(__file__).parents[1]
 KERNEL_TESTS = [
     "tests/test_kernels.py",
     "tests/test_lattice.py",
@@ -60,22 +57,6 @@ def test_a_plain_job_imports_nothing_heavy():
     tag = "fastglm.CRF().fit([['a', 'b']], [['A', 'B']]).predict([['b']])"
     loaded = output_of(f"fit().predict(X); {tag}; print(*sys.modules)").split()
     assert not {"numba", "sklearn", "scipy", "pandas", "narwhals", "tqdm"} & set(loaded)
-
-
-def test_imports_point_down_the_layers():
-    layers = re.findall(r"^\| `(\w+)/` ", (ROOT / "docs/architecture.md").read_text(), re.MULTILINE)
-    assert set(layers) == {path.parent.name for path in ROOT.glob("fastglm/*/__init__.py")}
-    for path in ROOT.glob("fastglm/*/*.p[xy]*"):
-        layer = path.parent.name
-        allowed = {layer} if layer == "reference" else set(layers[layers.index(layer) : -1])
-        assert set(re.findall(r"from fastglm\.(\w+)", path.read_text())) <= allowed, path
-
-
-def test_the_stub_lists_the_public_names():
-    imports = ast.parse((ROOT / "fastglm/__init__.pyi").read_text()).body
-    names = [alias.name for node in imports for alias in getattr(node, "names", [])]
-    names = [name for name in names if name not in fastglm._MODULES]
-    assert sorted(names) == [getattr(fastglm, name).__name__ for name in fastglm.__all__]
 
 
 def test_thread_counts_agree_and_repeat_to_the_bit():

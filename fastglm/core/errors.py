@@ -22,6 +22,10 @@ class ParameterError(ValueError):
     """A parameter has an invalid value, or two of them conflict."""
 
 
+class ModelFileError(ValueError):
+    """A model cannot be saved as it is, or a file cannot be loaded as given."""
+
+
 class MemoryLimitError(MemoryError):
     """The work would not fit in the memory that is left."""
 

@@ -3,13 +3,15 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, fields
 from inspect import signature
-from typing import Any, ClassVar, Literal, Self
+from os import PathLike
+from typing import IO, Any, ClassVar, Literal, Self, TypeAlias
 
 import numpy as np
 
 from fastglm.core.errors import ParameterError, listing, not_fitted_error
 
 Request = bool | str | None
+Source: TypeAlias = str | PathLike[str] | IO[bytes]
 
 
 def describe_input(results: dict[str, Any], n_columns: int, keys: Sequence[object] | None) -> None:
@@ -42,6 +44,12 @@ class Estimator:
         for name, value in params.items():
             setattr(self, name, value)
         return self
+
+    def save(self, path: Source) -> None:
+        """Write the fitted model to a path, in one step, or to a binary file. See `load`."""
+        from fastglm.files.models import save
+
+        save(self, path)
 
     def __repr__(self) -> str:
         changed = [
