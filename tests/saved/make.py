@@ -28,7 +28,11 @@ def leaves(value):
         value = list(value.items())
     if isinstance(value, list | tuple):
         return [leaf for item in value for leaf in leaves(item)]
-    return [float(f"{value:.11g}") if isinstance(value, float) else str(value)]
+    return [
+        float(f"{value:.11g}")
+        if isinstance(value, float)
+        else getattr(value, "__name__", str(value))
+    ]
 
 
 def answers(model, case):
