@@ -60,6 +60,7 @@ def test_column_files(tmp_path, separator, comment):
 def test_files_without_labels_or_tokens(tmp_path):
     assert read_conll(saved(tmp_path, "a\nb\n")) == ([["a", "b"]], [[None, None]])
     assert read_conll(saved(tmp_path, "\n")) == ([], [])
+    assert read_conll(saved(tmp_path, "a\tA\t1\nb\t\t2"), label=1)[1] == [["A", None]]
 
 
 def test_bad_files(tmp_path):
@@ -68,6 +69,8 @@ def test_bad_files(tmp_path):
     with pytest.raises(InputError, match="encoding="):
         read_conll(path := saved(tmp_path, "é A".encode("latin-1")))
     assert read_conll(path, encoding="latin-1")[0] == [["é"]]
+    with pytest.raises(ParameterError, match="text encoding, not 'hex'"):
+        read_conll(path, encoding="hex")
     with pytest.raises(ParameterError, match="columns 0 to 1; not 'upos'"):
         read_conll(saved(tmp_path, "a A"), label="upos")
     path = saved(tmp_path, CONLLU, "cut.gz")

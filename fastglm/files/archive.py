@@ -121,7 +121,7 @@ def _check_entries(entries: list[zipfile.ZipInfo], size: int) -> None:
     if DOCUMENT not in sizes:
         raise ModelFileError(f"it has no {DOCUMENT}, so it is no model file")
     if any(entry.compress_type != zipfile.ZIP_STORED for entry in entries):
-        raise ModelFileError("it is compressed, so it was altered after it was saved")
+        raise ModelFileError("it is compressed, so it was altered, or saved by a newer fastglm")
     placed = all(0 <= e.header_offset < size and e.file_size == e.compress_size for e in entries)
     if not placed or len(sizes) < len(entries) or sum(sizes.values()) > size:
         raise ModelFileError("it is damaged: its entries claim more than it holds")

@@ -123,6 +123,7 @@ REGRESSOR: dict[str, Field] = {
 
 def _gaussian_process(cholesky: Floats, **fields: Any) -> State:
     expect(fields["one_target"], "it has several targets")
+    expect(cholesky.diagonal().all(), "its Cholesky factor is singular")
     return _regressor(**fields) | {"_upper_": cholesky}
 
 

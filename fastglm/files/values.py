@@ -63,6 +63,10 @@ def _interval(kind: Any, left: Any, right: Any, closed: str) -> Any:
     return kind(left, right.tz_convert(left.tz) if getattr(left, "tz", None) else right, closed)
 
 
+def _table(kind: Any, columns: Any) -> Any:
+    return getattr(kind, "from_pydict", kind)(dict(columns))
+
+
 def _sorted(items: Any) -> list[Any]:
     return sorted(items, key=repr)
 
@@ -94,12 +98,10 @@ KINDS = {
     **{name: _iso(name) for name in ("datetime", "date", "time")},
     "timedelta": Kind("datetime", "timedelta", lambda v: [v.days, v.seconds, v.microseconds]),
     **{name: _numpy_time(name) for name in ("datetime64", "timedelta64")},
-    "series": Kind("pandas", "Series", lambda v: [v.tolist(), v.index.tolist()]),
-    "pandas_frame": Kind("pandas", "DataFrame", lambda v: [v.to_dict("list")]),
-    "polars_frame": Kind("polars", "DataFrame", lambda v: [v.to_dict(as_series=False)]),
-    "arrow_table": Kind(
-        "pyarrow", "Table", lambda v: [v.to_pydict()], lambda c, d: c.from_pydict(d)
-    ),
+    "series": Kind("pandas", "Series", lambda v: [v.to_dict()], _table),
+    "pandas_frame": Kind("pandas", "DataFrame", lambda v: [v.to_dict("list")], _table),
+    "polars_frame": Kind("polars", "DataFrame", lambda v: [v.to_dict(as_series=False)], _table),
+    "arrow_table": Kind("pyarrow", "Table", lambda v: [v.to_pydict()], _table),
     **{name: _generator(name) for name in ("Generator", "RandomState")},
     **{
         name: _settings(module, name)

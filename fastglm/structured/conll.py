@@ -29,7 +29,7 @@ def read_conll(
     tokens: the column of the words, or a list of columns, which makes each token a tuple.
         By default "form" in CoNLL-U, and else the first.
     label: the column of the labels. By default "upos" in CoNLL-U, and else the last.
-        CoNLL-U's "_" becomes None, an unknown label.
+        An empty one, or CoNLL-U's "_", becomes None, an unknown label.
 
     Columns are numbered from 0, and CoNLL-U's also have their lower-case names.
     """
@@ -44,7 +44,7 @@ def read_conll(
     split = re.compile(" *\t *" if "\t" in first else " +").split
     n_columns = len(split(first))
     is_conllu = n_columns == len(CONLLU) and bool(CONLLU_ID.fullmatch(split(first)[0]))
-    wanted = tokens if isinstance(tokens, list | tuple) else [tokens]
+    wanted = tokens if isinstance(tokens, list | tuple) and tokens else [tokens]
     columns = [_column(column, int(is_conllu), n_columns, is_conllu, name) for column in wanted]
     target = _column(label, 3 if is_conllu else -1, n_columns, is_conllu, name)
     is_open = False
@@ -71,7 +71,7 @@ def read_conll(
             y.append([])
         X[-1].append(tuple(fields[c] for c in columns) if wanted is tokens else fields[columns[0]])
         unknown = n_columns == 1 or (is_conllu and fields[target] == "_")
-        y[-1].append(None if unknown else fields[target])
+        y[-1].append(None if unknown else fields[target] or None)
         is_open = True
     return X, y
 
@@ -87,6 +87,8 @@ def _read_lines(name: str, encoding: str) -> list[str]:
             f"{name} is not {encoding} text ({error}). Pass its encoding=, or, if it is gzipped, "
             "end its name in .gz."
         ) from error
+    except LookupError as error:
+        raise ParameterError(f"encoding must name a text encoding, not {encoding!r}.") from error
     except (gzip.BadGzipFile, EOFError, zlib.error) as error:
         raise InputError(f"{name} is not a whole gzip file ({error}).") from error
 
