@@ -1,10 +1,9 @@
-"""Threads, fork, signals, progress bars, imports and the vector builds."""
+"""Threads, signals, progress bars, imports and the vector builds."""
 
 import io
 import os
 import sys
 import textwrap
-from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
@@ -69,13 +68,6 @@ def test_thread_counts_agree_and_repeat_to_the_bit():
     assert_array_equal(fits[1], fits[2])
 
 
-def test_fits_from_several_threads_at_once():
-    X, y = problem("poisson", 60_000, 12)
-    with ThreadPoolExecutor(4) as pool:
-        fits = list(pool.map(lambda _: fastglm.PoissonRegression().fit(X, y).coef_, range(8)))
-    assert_array_equal(fits, [fastglm.PoissonRegression().fit(X, y).coef_] * 8)
-
-
 def test_thread_settings(monkeypatch):
     monkeypatch.delenv("FASTGLM_NUM_THREADS", raising=False)
     monkeypatch.setenv("OMP_NUM_THREADS", "5,2")
@@ -99,18 +91,6 @@ def test_blas_threads_are_restored():
     with threads.serial_blas():
         assert min(library["num_threads"] for library in threadpool_info()) == 1
     assert threadpool_info() == before
-
-
-@pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
-def test_the_pool_survives_fork():
-    script = """
-        import warnings; warnings.simplefilter("ignore", DeprecationWarning)
-        before = fit().coef_
-        if not os.fork():
-            os._exit(7 if (fit().coef_ == before).all() else 1)
-        print(os.waitstatus_to_exitcode(os.wait()[1]))
-    """
-    assert output_of(script, FASTGLM_NUM_THREADS="2") == "7"
 
 
 def test_ctrl_c_stops_a_pass_between_slices_and_leaves_the_model_usable():

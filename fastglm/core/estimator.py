@@ -68,10 +68,10 @@ class Estimator:
     def _replace_results(self, results: dict[str, Any]) -> None:
         """Swap in a finished fit's attributes at once, so a failed fit changes nothing."""
         state = self.__dict__
-        if "n_features_in_" in state:
-            for name in [name for name in state if name.endswith("_") and name not in results]:
-                del state[name]
-        state.update(results)
+        if "n_features_in_" not in state:
+            state.update(results)
+        else:
+            self.__dict__ = {name: state[name] for name in state if name[-1] != "_"} | results
 
     def __sklearn_tags__(self) -> Any:
         from sklearn.utils import (
