@@ -17,7 +17,7 @@ import fastglm
 from fastglm import GLM, LinearRegression, LogisticRegression, PoissonRegression
 from fastglm.linear import homotopy, working_set
 from fastglm.linear._passes import NO_CURVATURE
-from fastglm.linear.validation import stratified_splits
+from fastglm.linear.validation import stratified_folds
 from tests.support import MODELS, T_X, T_Y, means, problem, seeds
 
 
@@ -213,7 +213,8 @@ def test_folds_are_seeded_and_threads_agree(kind, monkeypatch):
 def test_folds_are_stratified_and_keep_a_lone_row_in_training():
     y = np.repeat([0, 1, 2], [90, 10, 1])
     posed = LogisticRegression()._pose(np.arange(101.0)[:, None], y, None, None, None)
-    splits = stratified_splits(posed.problem, 5, np.random.default_rng(0))
+    folds = stratified_folds(posed.problem, 5, np.random.default_rng(0))
+    splits = [[side.matrix.rows for side in make()] for make in folds]
     assert [np.bincount(y[test], minlength=3).tolist() for _, test in splits] == [[18, 2, 0]] * 5
     assert all(len(np.union1d(*split)) == 101 for split in splits)
     assert all(np.ptp(test[:18]) > 40 for _, test in splits)

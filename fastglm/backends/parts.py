@@ -4,31 +4,71 @@ import sys
 from collections.abc import Callable
 from dataclasses import dataclass
 from operator import add
-from typing import Any, Generic, Protocol, TypeVar
+from typing import Any, Generic, TypeVar
 
 Value = TypeVar("Value", covariant=True)
 Result = TypeVar("Result")
 Merge = Callable[[Any, Any], Any]
+# Some rows of X, and their share of each other argument, by name.
+Block = dict[str, Any]
 
 
-class Parts(Protocol[Value]):
-    def map(self, function: Callable[[Value], Result]) -> "Parts[Result]": ...
+class Parts(Generic[Value]):
+    """A function that returns None for a part, or finds no rows left in it, drops the part."""
+
+    def map(self, function: Callable[[Value], Result | None]) -> "Parts[Result]":
+        raise NotImplementedError
+
+    def map_numbered(self, function: Callable[[Value, int], Result | None]) -> "Parts[Result]":
+        raise NotImplementedError
+
+    def shelved(self) -> "Parts[Value]":
+        """The same values, held for later passes if there is room."""
+        return self
 
     def reduce(self, function: Callable[[Value], Result], merge: Merge = add) -> Result:
         """The parts' results, merged in pairs. `merge` must leave its arguments as they are."""
+        raise NotImplementedError
+
+    def check(self, function: Callable[[Value], object]) -> None:
+        """For a function that raises, or else does nothing."""
+        self.reduce(lambda part: function(part) is None)
 
 
 @dataclass
-class Whole(Generic[Value]):
+class Whole(Parts[Value]):
     """One part, in this process."""
 
     value: Value
 
-    def map(self, function: Callable[[Value], Result]) -> "Whole[Result]":
+    def map(self, function: Callable[[Value], Any]) -> "Whole[Any]":
         return Whole(function(self.value))
+
+    def map_numbered(self, function: Callable[[Value, int], Any]) -> "Whole[Any]":
+        return Whole(function(self.value, 0))
 
     def reduce(self, function: Callable[[Value], Result], merge: Merge = add) -> Result:
         return function(self.value)
+
+
+def in_parts(X: Any, reads_once: bool = True, **others: Any) -> Parts[Block]:
+    """X with the arguments that have a value for each of its rows, by name."""
+    if not is_dask(X):
+        return Whole({"X": X, **others})
+    from fastglm.backends.collections import partition, survey
+
+    blocks = partition(X, **others)
+    return blocks if reads_once else survey(blocks, len)[0]
+
+
+def mean_over(function: Callable[..., tuple[float, float]], X: Any, **others: Any) -> float:
+    """`function` takes the arguments for some rows, and gives their mean and their weight."""
+    return in_parts(X, **others).reduce(lambda block: function(**block), _pooled)[0]
+
+
+def _pooled(one: tuple[float, float], other: tuple[float, float]) -> tuple[float, float]:
+    weight = one[1] + other[1]
+    return (one[0] * one[1] + other[0] * other[1]) / weight, weight
 
 
 def each(*merges: Merge) -> Merge:

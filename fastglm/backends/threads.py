@@ -101,6 +101,16 @@ def share_out(
     return states
 
 
+@contextmanager
+def serially() -> Iterator[None]:
+    """Keep work off the pool, on a thread that someone else's pool has started."""
+    was_busy, _pool.local.busy = getattr(_pool.local, "busy", False), True
+    try:
+        yield
+    finally:
+        _pool.local.busy = was_busy
+
+
 def parallel_map(
     function: Callable[[Item], State], items: Sequence[Item], item_cost: float
 ) -> list[State]:

@@ -24,6 +24,10 @@ Values = TypeVar("Values", bound=Array | None)
 FLOAT64 = np.dtype(np.float64)
 
 
+class NoRowsLeft(InputError):
+    """Every row was left out. That is a fault of the whole input, but not of one partition."""
+
+
 def check_choice(name: str, value: object, choices: Collection[str]) -> None:
     if not (isinstance(value, str) and value in choices):
         raise ParameterError(f"{name} must be one of {listing(choices, 20)}, not {value!r}.")
@@ -207,7 +211,7 @@ def as_weights(values: Any, n_rows: int, name: str = "sample_weight") -> Floats:
     if low < 0:
         refuse_first(weights < 0, weights, name, "Weights cannot be negative.")
     if high == 0:
-        raise InputError(f"Every weight in {name} is zero, so no rows are left.")
+        raise NoRowsLeft(f"Every weight in {name} is zero, so no rows are left.")
     return weights
 
 

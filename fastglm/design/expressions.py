@@ -11,16 +11,19 @@ A node is one of
 import ast
 import sys
 from collections.abc import Callable, Iterator
+from functools import partial
 from types import FrameType
 from typing import Any, NoReturn
 
 import numpy as np
 
+from fastglm.backends.parts import Parts, Whole
 from fastglm.core.checks import as_floats
 from fastglm.core.errors import InputError, ParameterError, listing, shown
 from fastglm.core.types import Array, Floats, Indices
 from fastglm.design.tables import Coded, Table, code_values, refuse_dates
 from fastglm.design.transforms import TRANSFORMS
+from fastglm.design.values import Values
 
 Node = list[Any]
 OPERATORS: dict[type, str] = {
@@ -128,29 +131,35 @@ def columns_in(node: Node, as_factor: bool = False) -> Iterator[tuple[str, bool]
             yield from columns_in(child)
 
 
-def learn(node: Node, source: Source, weights: Floats | None) -> Node:
+def learn(node: Node, rows: Parts[tuple[Source, Floats | None]]) -> Node:
     """The node with each transform's options replaced by what it learns from rows with weight."""
     if node[0] == "factor":
-        return ["factor", learn(node[1], source, weights)]
+        return ["factor", learn(node[1], rows)]
     if node[0] in ("call", "own"):
-        keywords = {name: learn(child, source, weights) for name, child in node[3].items()}
-        node = [
-            *node[:2],
-            [learn(child, source, weights) for child in node[2]],
-            keywords,
-            *node[4:],
-        ]
-        return _learn_own(node, source, weights) if node[0] == "own" else node
+        keywords = {name: learn(child, rows) for name, child in node[3].items()}
+        node = [*node[:2], [learn(child, rows) for child in node[2]], keywords, *node[4:]]
+        if node[0] == "call":
+            return node
+        if isinstance(rows, Whole):
+            return _learn_own(node, *rows.value)
+        if rows.reduce(lambda part: _learn_own(node, *part)[0] == "value"):
+            raise ValueError("your function sums up the rows, which lie apart. Write in its value")
+        return node
     if node[0] != "transform":
         return node
-    argument, (options, keywords) = learn(node[2], source, weights), node[3]
-    x = evaluate(argument, source)
-    if np.shape(x) != (source.table.n_rows,) or x.dtype.kind == "O":
-        raise ValueError(f"{node[1]} takes one column of numbers")
-    x = x[np.isfinite(x) & (True if weights is None else weights > 0)]
-    if not len(x):
+    argument, (options, keywords) = learn(node[2], rows), node[3]
+    x = Values(rows.map(partial(_finite_values, node[1], argument)).shelved())
+    if not x.size:
         raise ValueError("it has no finite values")
     return ["transform", node[1], argument, TRANSFORMS[node[1]].learn(x, *options, **keywords)]
+
+
+def _finite_values(transform: str, node: Node, rows: tuple[Source, Floats | None]) -> Floats:
+    source, weights = rows
+    x = evaluate(node, source)
+    if np.shape(x) != (source.table.n_rows,) or x.dtype.kind == "O":
+        raise ValueError(f"{transform} takes one column of numbers")
+    return x[np.isfinite(x) & (True if weights is None else weights > 0)]
 
 
 def _learn_own(node: Node, source: Source, weights: Floats | None) -> Node:

@@ -76,11 +76,13 @@ class Formula:
 class FormulaTable:
     """The outputs and then the roles, each computed when it is asked for."""
 
-    def __init__(self, formula: Formula, raw: Table, average: bool = False) -> None:
+    def __init__(
+        self, formula: Formula, raw: Table, average: bool = False, weights: Floats | None = None
+    ) -> None:
         self.formula, self.raw, self.average = formula, raw, average
         self.source, self.n_rows = Source(raw, formula.means), raw.n_rows
         # Rows without weight may hold any level.
-        self.weights: Floats | None = None
+        self.weights = weights
         self.values: dict[str, Any] = {}
         self._level_numbers: dict[str, Indices] = {}
 

@@ -1,22 +1,14 @@
-"""From the text of a formula to its columns. formulaic expands the terms; the coding is R's."""
+"""From the text of a formula to its terms, which formulaic expands."""
 
 import ast
-import math
-from dataclasses import replace
 from importlib import import_module
-from itertools import product
 from typing import Any, NamedTuple
 
-from fastglm.core.errors import InputError, ParameterError, shown
-from fastglm.core.resources import require_memory
-from fastglm.core.types import Floats
-from fastglm.design._matrix import Matrix
-from fastglm.design.expressions import Compiler, Node, Source, columns_in, learn, users_names
-from fastglm.design.factors import Factor, learn_factor, level_label, set_bases
-from fastglm.design.formula import Formula, FormulaTable, Output
-from fastglm.design.missing import known_mean
-from fastglm.design.schema import Schema, Term, learn_schema, listed_factors
-from fastglm.design.tables import Coded, Table
+from fastglm.core.errors import InputError, ParameterError
+from fastglm.design.expressions import Compiler, Node, Source, columns_in, users_names
+from fastglm.design.formula import Formula
+from fastglm.design.schema import listed_factors
+from fastglm.design.tables import Table
 
 
 class Draft(NamedTuple):
@@ -111,141 +103,3 @@ def parse_formula(
 def _learns(node: Node) -> bool:
     children = [node[1]] if node[0] == "factor" else node[2] if node[0] == "call" else []
     return node[0] in ("transform", "own") or any(map(_learns, children))
-
-
-def learn_formula(
-    draft: Draft,
-    raw: Table,
-    weights: Floats | None,
-    intercept: bool,
-    base_levels: Any,
-    streaming: bool,
-) -> tuple[FormulaTable, Schema, Matrix]:
-    formula, terms = replace(draft.formula, nodes=dict(draft.formula.nodes)), list(draft.terms)
-    if formula.missing == "impute":
-        _learn_means(formula, terms, raw, weights)
-    table = FormulaTable(formula, raw)
-    table.weights = weights
-    for text, node in formula.nodes.items():
-        _learn_expression(table, text, node, streaming)
-    if base_levels is not None:
-        bare = {_column_of(formula.nodes[text]): f for text, f in formula.factors.items()}
-        set_bases({k: f for k, f in bare.items() if k is not None} | formula.factors, base_levels)
-
-    spans, held, contrasts = [], [], {}
-    for term, contrasted in zip(terms, _contrasts(terms, formula.factors, intercept), strict=True):
-        first = len(formula.outputs)
-        if all(text in formula.factors for text in term):
-            contrasts[first] = contrasted
-            formula.outputs.append(Output(":".join(term), [], term))
-        else:
-            held += _add_products(table, term, contrasted)
-        spans.append(Term(":".join(term), list(range(first, len(formula.outputs))), list(term)))
-    schema, matrix = learn_schema(
-        table, formula.roles, None, weights, streaming, formula.missing, fill=False
-    )
-    schema.terms, schema.held, schema.rounding = spans, held, _rounding(formula, raw)
-    for factor in schema.factors:
-        _mark_bases(factor, formula, contrasts[factor.position])
-    return table, schema, matrix
-
-
-def _column_of(node: Node) -> str | None:
-    """The column of X that a factor is, if it is one."""
-    return node[1][1] if node[0] == "factor" and node[1][0] == "column" else None
-
-
-def _numeric_columns(formula: Formula) -> list[str]:
-    used = (column for node in formula.nodes.values() for column in columns_in(node))
-    return list(dict.fromkeys(name for name, is_factor in used if not is_factor))
-
-
-def _rounding(formula: Formula, raw: Table) -> float:
-    positions = map(Source(raw, {}).position, _numeric_columns(formula))
-    return 2.0**-24 if any(raw.numbers(at).dtype.char == "f" for at in positions) else 2.0**-53
-
-
-def _learn_means(
-    formula: Formula, terms: list[list[str]], raw: Table, weights: Floats | None
-) -> None:
-    """A column is filled in before it is transformed, and its indicator is a further term."""
-    source, formula.means = Source(raw, {}), {}
-    for name in _numeric_columns(formula):
-        formula.means[name], has_gaps = known_mean(source.raw_numbers(name), weights)
-        if has_gaps:
-            formula.nodes[level_label(name, None)] = ["gaps", name]
-            terms.append([level_label(name, None)])
-
-
-def _learn_expression(table: FormulaTable, text: str, node: Node, streaming: bool) -> None:
-    formula, source = table.formula, table.source
-    try:
-        formula.nodes[text] = learn(node, source, table.weights)
-        values = table.value(text)
-    except (InputError, ParameterError):
-        raise
-    except (TypeError, ValueError) as error:
-        raise ParameterError(f"The formula's {text} cannot be computed: {error}.") from error
-    if isinstance(values, Coded):
-        bare = _column_of(node) == text
-        may_be_id = bare and source.table.kind(source.position(text)) == "text"
-        formula.factors[text] = learn_factor(
-            values, 0, shown(text), 0, table.weights, may_be_id, streaming, formula.missing
-        )[0]
-
-
-def _contrasts(
-    terms: list[list[str]], factors: dict[str, Factor], intercept: bool
-) -> list[set[str]]:
-    """For each term, the factors whose base level the terms before it already stand for."""
-    earlier: list[set[str]] = [set()] * intercept
-    result = []
-    for term in map(set, terms):
-        contrasted = set()
-        for text in term & factors.keys():
-            rest = term - {text}
-            if any(rest <= other and other - rest <= factors.keys() for other in earlier):
-                contrasted.add(text)
-        result.append(contrasted)
-        earlier.append(term)
-    return result
-
-
-def _add_products(table: FormulaTable, term: list[str], contrasted: set[str]) -> list[int]:
-    """Add a column for each combination of the term's columns and levels; return those of bases."""
-    formula, labels, held = table.formula, [], []
-    for text in term:
-        if text in formula.factors:
-            labels.append(formula.factors[text].labels(text))
-        else:
-            width = len(table.value(text))
-            labels.append([text] if width == 1 else [f"{text}[{j + 1}]" for j in range(width)])
-    require_memory(
-        8 * math.prod(map(len, labels)) * (table.n_rows + 100),
-        f"The term {':'.join(term)}, with a numeric column for each level,",
-        "Band the numbers with cut(), since factors and their interactions stay codes.",
-    )
-    for backwards in product(*(range(len(names)) for names in reversed(labels))):
-        parts = list(zip(term, backwards[::-1], strict=True))
-        if any(text in contrasted and at in formula.factors[text].bases for text, at in parts):
-            held.append(len(formula.outputs))
-        name = ":".join(names[at] for names, (_, at) in zip(labels, parts, strict=True))
-        formula.outputs.append(Output(name, parts, []))
-    return held
-
-
-def _mark_bases(factor: Factor, formula: Formula, contrasted: set[str]) -> None:
-    texts = formula.outputs[factor.position].cells
-    if len(texts) == 1:
-        factor.bases = formula.factors[texts[0]].bases if contrasted else []
-        return
-    parts = [formula.factors[text] for text in texts]
-    bases = [
-        (at, part.levels[part.bases[0]]) for at, part in enumerate(parts) if texts[at] in contrasted
-    ]
-    factor.parts = texts
-    factor.bases = [
-        number
-        for number, cell in enumerate(factor.levels)
-        if any(cell[at] == base for at, base in bases)
-    ]

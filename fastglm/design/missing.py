@@ -51,12 +51,22 @@ def _stored_gaps(csr: Any) -> tuple[Array, Array]:
     return csr.indptr.searchsorted(places, side="right") - 1, places
 
 
-def known_mean(values: Array, weights: Floats | None) -> tuple[float, bool]:
-    """The weighted mean of the finite values, or 0; and whether a row with weight is missing."""
-    weights = np.ones(len(values)) if weights is None else weights
-    known = np.isfinite(values) & (weights > 0)
-    mean = np.average(values[known], weights=weights[known]) if known.any() else 0.0
-    return float(mean), bool(weights[np.isnan(values)].any())
+def tally_known(block: Any, weights: Floats | None) -> Floats:
+    """Three rows: each column's weighted sum of finite values, and the weights with and without."""
+    if isinstance(block, list):
+        tallies = [tally_known(column[:, None], weights) for column in block]
+        return np.concatenate([np.empty((3, 0)), *tallies], axis=1)
+    weights = np.ones(block.shape[0]) if weights is None else weights
+    if is_sparse(block):
+        rows, places = _stored_gaps(block)
+        absent = np.bincount(block.indices[places], weights[rows], block.shape[1])
+        known = block.astype(np.float64)
+        np.nan_to_num(known.data, copy=False, posinf=0, neginf=0)
+        totals = known.T @ weights
+    else:
+        absent = np.einsum("i,ij", weights, np.isnan(block))
+        totals = np.einsum("i,ij", weights, np.where(np.isfinite(block), block, 0))
+    return np.array([totals, weights.sum() - absent, absent])
 
 
 @dataclass(slots=True)
@@ -67,23 +77,10 @@ class Fills:
     flagged: list[int]
 
     @classmethod
-    def learn(cls, block: Any, weights: Floats | None) -> "Fills":
-        if isinstance(block, list):
-            learnt = [known_mean(column, weights) for column in block]
-            flagged = [number for number, (_, has_gaps) in enumerate(learnt) if has_gaps]
-            return cls(np.array([mean for mean, _ in learnt]), flagged)
-        weights = np.ones(block.shape[0]) if weights is None else weights
-        if is_sparse(block):
-            rows, places = _stored_gaps(block)
-            absent = np.bincount(block.indices[places], weights[rows], block.shape[1])
-            known = block.astype(np.float64)
-            np.nan_to_num(known.data, copy=False, posinf=0, neginf=0)
-            totals = known.T @ weights
-        else:
-            absent = np.einsum("i,ij", weights, np.isnan(block))
-            totals = np.einsum("i,ij", weights, np.where(np.isfinite(block), block, 0))
-        present = weights.sum() - absent
-        means = totals / np.where(present > 1e-12 * weights.sum(), present, np.inf)
+    def of(cls, tally: Floats) -> "Fills":
+        """From `tally_known`. A column without values gets 0."""
+        totals, present, absent = tally
+        means = totals / np.where(present > 1e-12 * absent, present, np.inf)
         return cls(means, np.flatnonzero(absent).tolist())
 
     def apply(self, block: Any) -> Any:

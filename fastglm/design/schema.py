@@ -19,7 +19,7 @@ from fastglm.design.factors import (
     level_label,
     set_bases,
 )
-from fastglm.design.missing import Fills
+from fastglm.design.missing import Fills, tally_known
 from fastglm.design.tables import Table, refuse_dates
 
 Positions = Sequence[int]
@@ -234,9 +234,13 @@ class Schema:
     def refuse_non_finite(self, matrix: Matrix) -> NoReturn:
         """Explain a fit whose sums were not finite."""
         self.check_finite(matrix)
-        raise InputError(
-            "X, y or the offset has values so large that float64 overflows. Rescale them."
-        ) from None
+        refuse_overflow()
+
+
+def refuse_overflow() -> NoReturn:
+    raise InputError(
+        "X, y or the offset has values so large that float64 overflows. Rescale them."
+    ) from None
 
 
 def learn_schema(
@@ -284,9 +288,9 @@ def learn_schema(
     kinds = [part.dtype.char for part in block] if type(block) is list else block.dtype.char
     schema.rounding = 2.0**-24 if "f" in kinds else 2.0**-53
     if missing == "impute" and fill:
-        schema.fills = Fills.learn(block, weights)
+        schema.fills = Fills.of(tally_known(block, weights))
         block = schema.fills.apply(block)
-    return schema, _assemble(table.n_rows, block, lookups, n_levels, for_fit=True)
+    return schema, _assemble(table.n_rows, block, lookups * (table.n_rows > 0), n_levels, True)
 
 
 def listed_factors(table: Table, categorical: Any, roles: dict[str, int]) -> set[int]:

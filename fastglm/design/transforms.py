@@ -13,6 +13,7 @@ import numpy as np
 
 from fastglm.core.types import Floats
 from fastglm.design.tables import Coded, coded_with_missing
+from fastglm.design.values import Values
 
 State = dict[str, Any]
 
@@ -22,8 +23,8 @@ class Transform(NamedTuple):
     apply: Callable[..., Floats | Coded]
 
 
-def _count(name: str, value: Any, least: int, x: Floats) -> int:
-    if not isinstance(value, Integral) or not least <= int(value) <= max(len(x), 100):
+def _count(name: str, value: Any, least: int, x: Values) -> int:
+    if not isinstance(value, Integral) or not least <= int(value) <= max(x.size, 100):
         raise ValueError(f"{name} must be a whole number from {least} to the number of rows")
     return int(value)
 
@@ -35,46 +36,58 @@ def _sorted_numbers(name: str, values: Any) -> list[float]:
     return array.tolist()
 
 
-def _learn_scale(x: Floats) -> State:
-    return {"centre": float(x.mean()), "spread": float(x.std(ddof=len(x) > 1)) or 1.0}
+def _learn_scale(x: Values) -> State:
+    centre = float(x.total(lambda part: part)) / x.size
+    variance = float(x.total(lambda part: (part - centre) ** 2)) / max(x.size - 1, 1)
+    return {"centre": centre, "spread": variance**0.5 or 1.0}
 
 
 def _scale(x: Floats, centre: float, spread: float) -> Floats:
     return (x - centre) / spread
 
 
-def _learn_poly(x: Floats, degree: int = 1, raw: bool = False) -> State:
-    # p[d + 1] = (x - centres[d]) p[d] - squares[d] / squares[d - 1] p[d - 1]
+def _learn_poly(x: Values, degree: int = 1, raw: bool = False) -> State:
     degree = _count("degree", degree, 1, x)
     if raw:
         return {"centres": [0.0] * degree, "squares": None}
-    if degree >= len(np.unique(x)):
+    if not x.has_distinct(degree + 1):
         raise ValueError("the degree must be less than the number of different values")
-    centres, squares, before, now = [], [float(len(x))], np.zeros(len(x)), np.ones(len(x))
-    for d in range(degree):
-        centres.append(float((x * now**2).sum()) / squares[d])
-        before, now = now, (x - centres[d]) * now - squares[d] / squares[d - 1] * before
-        squares.append(float((now**2).sum()))
-    return {"centres": centres, "squares": squares}
+    centres: list[float] = []
+    squares: list[float] = []
+
+    def moments(part: Floats) -> Floats:
+        square = _orthogonal(part, centres, squares)[-1] ** 2
+        return np.array([square, part * square])
+
+    for _ in range(degree + 1):
+        square, moment = x.total(moments).tolist()
+        centres.append(moment / square)
+        squares.append(square)
+    return {"centres": centres[:-1], "squares": squares}
+
+
+def _orthogonal(x: Floats, centres: list[float], squares: list[float]) -> list[Floats]:
+    # p[d + 1] = (x - centres[d]) p[d] - squares[d] / squares[d - 1] p[d - 1]
+    columns = [np.zeros(len(x)), np.ones(len(x))]
+    for d, centre in enumerate(centres):
+        columns.append((x - centre) * columns[-1] - squares[d] / squares[d - 1] * columns[-2])
+    return columns[1:]
 
 
 def _poly(x: Floats, centres: list[float], squares: list[float] | None) -> Floats:
     if squares is None:
         return x ** np.arange(1, len(centres) + 1)[:, None]
-    columns = [np.zeros(len(x)), np.ones(len(x))]
-    for d, centre in enumerate(centres):
-        columns.append((x - centre) * columns[-1] - squares[d] / squares[d - 1] * columns[-2])
-    return np.array(columns[2:]) / np.sqrt(squares[1:])[:, None]
+    return np.array(_orthogonal(x, centres, squares)[1:]) / np.sqrt(squares[1:])[:, None]
 
 
-def _knots(x: Floats, n_inner: int, knots: Any, low: Any, high: Any) -> list[float]:
+def _knots(x: Values, n_inner: int, knots: Any, low: Any, high: Any) -> list[float]:
     """Both ends and the inner knots, which by default lie at even quantiles."""
-    low, high = float(x.min() if low is None else low), float(x.max() if high is None else high)
+    low, high = float(x.low if low is None else low), float(x.high if high is None else high)
     if not low < high:
         raise ValueError("a spline needs a range of values")
     if knots is None:
         shares = np.arange(1, n_inner + 1) / (n_inner + 1)
-        knots = np.unique(np.quantile(x[(low <= x) & (x <= high)], shares))
+        knots = np.unique(x.quantiles(shares, low, high))
         # Tied values can put quantiles on an end, where they would add empty columns.
         knots = knots[(low < knots) & (knots < high)]
     inner = _sorted_numbers("knots", knots)
@@ -84,7 +97,7 @@ def _knots(x: Floats, n_inner: int, knots: Any, low: Any, high: Any) -> list[flo
 
 
 def _learn_bs(
-    x: Floats,
+    x: Values,
     df: int | None = None,
     knots: Any = None,
     degree: int = 3,
@@ -97,7 +110,7 @@ def _learn_bs(
 
 
 def _learn_ns(
-    x: Floats,
+    x: Values,
     df: int | None = None,
     knots: Any = None,
     lower_bound: float | None = None,
@@ -126,9 +139,9 @@ def _ns(x: Floats, knots: list[float]) -> Floats:
     return _bs(x, knots, 3, np.linalg.qr(bends.T, mode="complete")[0][:, 2:])
 
 
-def _learn_cut(x: Floats, breaks: Any, right: bool = True) -> State:
+def _learn_cut(x: Values, breaks: Any, right: bool = True) -> State:
     if np.ndim(breaks) == 0:
-        breaks = np.linspace(x.min(), x.max(), _count("breaks", breaks, 2, x) + 1)[1:-1]
+        breaks = np.linspace(x.low, x.high, _count("breaks", breaks, 2, x) + 1)[1:-1]
     edges = [
         edge for edge in dict.fromkeys(_sorted_numbers("breaks", breaks)) if abs(edge) < np.inf
     ]

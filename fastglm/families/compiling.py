@@ -1,8 +1,11 @@
 """Numba turns a user's functions into the C function that every pass calls."""
 
 import math
+from dataclasses import dataclass, field
 from functools import lru_cache
 from typing import Any
+from uuid import uuid4
+from weakref import WeakValueDictionary
 
 import numba
 from numba import types
@@ -28,9 +31,41 @@ def _compiled(function: Any, name: str) -> Any:
         ) from error
 
 
+class CompiledFamily:
+    """Its `address` is a `Loss`. Sent to another process, it is compiled there once."""
+
+    def __init__(self, family: Family, token: str) -> None:
+        self.family, self.token, self._function = family, token, _compile(family)
+        self.address: int = self._function.address
+        _by_token[token] = self
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _arrive, (_Sent(self.token, self.family),)
+
+
+@dataclass(frozen=True)
+class _Sent:
+    """Functions are new objects each time that they arrive, so only the token tells."""
+
+    token: str
+    family: Family = field(compare=False)
+
+
+_by_token: WeakValueDictionary[str, CompiledFamily] = WeakValueDictionary()
+
+
 @lru_cache(maxsize=64)
-def compile_family(family: Family) -> Any:
-    """An object whose `address` is a `Loss`. Clones of a model share it, as equal families."""
+def _arrive(sent: _Sent) -> CompiledFamily:
+    return _by_token.get(sent.token) or CompiledFamily(sent.family, sent.token)
+
+
+@lru_cache(maxsize=64)
+def compile_family(family: Family) -> CompiledFamily:
+    """Clones of a model share it, as equal families."""
+    return CompiledFamily(family, uuid4().hex)
+
+
+def _compile(family: Family) -> Any:
     loss, gradient, curvature = (
         _compiled(getattr(family, name), name) for name in ("loss", "gradient", "curvature")
     )

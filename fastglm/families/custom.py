@@ -7,9 +7,8 @@ from typing import ClassVar
 
 from fastglm.core.checks import check_choice
 from fastglm.core.errors import ParameterError
-from fastglm.core.types import Floats
 from fastglm.families._likelihoods import Likelihood
-from fastglm.families.distributions import Distribution
+from fastglm.families.distributions import Distribution, Sizes
 from fastglm.families.links import LINKS
 
 RowFunction = Callable[[float, float], float]
@@ -55,7 +54,5 @@ class Family(Distribution):
 
         return Likelihood("custom", link, function=compile_family(self))
 
-    def log_likelihood(
-        self, y: Floats, weights: Floats | None, total_weight: float, deviance: float
-    ) -> float:
+    def log_likelihood(self, sizes: Sizes, deviance: float) -> float:
         return math.nan

@@ -2,7 +2,7 @@
 
 import math
 from dataclasses import dataclass
-from typing import ClassVar
+from typing import ClassVar, NamedTuple
 
 import numpy as np
 
@@ -13,6 +13,13 @@ from fastglm.core.types import Floats, Indices
 from fastglm.families._likelihoods import Likelihood, saturated_poisson
 
 LOG_TWO_PI = math.log(2 * math.pi)
+
+
+class Sizes(NamedTuple):
+    n_rows: int
+    total_weight: float
+    # The sum of `Distribution.row_total` over all rows.
+    row_total: float
 
 
 def _weighted_sum(values: Floats, weights: Floats | None) -> float:
@@ -58,11 +65,13 @@ class Distribution:
     def variance(self, mean: float) -> float:
         raise NotImplementedError
 
-    def log_likelihood(
-        self, y: Floats, weights: Floats | None, total_weight: float, deviance: float
-    ) -> float:
+    def row_total(self, y: Floats, weights: Floats | None) -> float:
+        """The sum over rows that the log-likelihood needs beside the deviance."""
+        return 0.0
+
+    def log_likelihood(self, sizes: Sizes, deviance: float) -> float:
         """As R's `logLik`, which puts the dispersion at deviance / n where it is free."""
-        raise NotImplementedError
+        return sizes.row_total - deviance / 2
 
     def check_range(self, y: Floats, low: float, high: float, rows: Indices | None) -> None:
         """Refuse a y, whose extremes are given, that the family cannot produce."""
@@ -92,13 +101,14 @@ class Gaussian(Distribution):
     def variance(self, mean: float) -> float:
         return 1.0
 
-    def log_likelihood(
-        self, y: Floats, weights: Floats | None, total_weight: float, deviance: float
-    ) -> float:
+    def row_total(self, y: Floats, weights: Floats | None) -> float:
+        return 0.0 if weights is None else float(np.log(weights).sum())
+
+    def log_likelihood(self, sizes: Sizes, deviance: float) -> float:
+        n_rows, _, log_weights = sizes
         if deviance <= 0:
             return math.inf
-        log_weights = 0.0 if weights is None else float(np.log(weights).sum())
-        return 0.5 * (log_weights - len(y) * (LOG_TWO_PI + 1 + math.log(deviance / len(y))))
+        return 0.5 * (log_weights - n_rows * (LOG_TWO_PI + 1 + math.log(deviance / n_rows)))
 
 
 @dataclass(frozen=True)
@@ -112,15 +122,13 @@ class Binomial(Distribution):
     def variance(self, mean: float) -> float:
         return mean * (1 - mean)
 
-    def log_likelihood(
-        self, y: Floats, weights: Floats | None, total_weight: float, deviance: float
-    ) -> float:
+    def row_total(self, y: Floats, weights: Floats | None) -> float:
         if not count_between(y, 0, 1):
-            return -deviance / 2
+            return 0.0
         # A binomial count is two Poisson counts, given their total.
         trials = np.ones(len(y)) if weights is None else weights
         saturated = saturated_poisson(trials * y) + saturated_poisson(trials * (1 - y))
-        return saturated - saturated_poisson(trials) - deviance / 2
+        return saturated - saturated_poisson(trials)
 
 
 @dataclass(frozen=True)
@@ -180,16 +188,20 @@ class Tweedie(Distribution):
     def variance(self, mean: float) -> float:
         return mean**self.power
 
-    def log_likelihood(
-        self, y: Floats, weights: Floats | None, total_weight: float, deviance: float
-    ) -> float:
+    def row_total(self, y: Floats, weights: Floats | None) -> float:
         if self.power == 1:
-            return saturated_poisson(y, weights) - deviance / 2
+            return saturated_poisson(y, weights)
+        return _weighted_sum(np.log(y), weights) if self.power in (2, 3) else 0.0
+
+    def log_likelihood(self, sizes: Sizes, deviance: float) -> float:
+        if self.power == 1:
+            return super().log_likelihood(sizes, deviance)
         if self.power not in (2, 3):
             return math.nan  # the density has no closed form
         if deviance <= 0:
             return math.inf
-        dispersion, log_y = deviance / total_weight, _weighted_sum(np.log(y), weights)
+        _, total_weight, log_y = sizes
+        dispersion = deviance / total_weight
         if self.power == 3:
             return -0.5 * (total_weight * (LOG_TWO_PI + math.log(dispersion) + 1) + 3 * log_y)
         # With shape a: a log a - a - log Gamma(a) is the saturated Poisson term plus log a.
@@ -221,20 +233,17 @@ class NegativeBinomial(Distribution):
     def variance(self, mean: float) -> float:
         return mean + (self.dispersion or 0) * mean**2
 
-    def log_likelihood(
-        self, y: Floats, weights: Floats | None, total_weight: float, deviance: float
-    ) -> float:
+    def row_total(self, y: Floats, weights: Floats | None) -> float:
         if not self.dispersion:
-            return POISSON.log_likelihood(y, weights, total_weight, deviance)
+            return POISSON.row_total(y, weights)
         # Written with S(a) = a log a - a - log a!, whose differences do not cancel.
-        theta = 1 / self.dispersion
-        saturated = (
+        theta, total_weight = 1 / self.dispersion, len(y) if weights is None else weights.sum()
+        return (
             saturated_poisson(y, weights)
-            + total_weight * saturated_poisson(np.array([theta]))
+            + float(total_weight) * saturated_poisson(np.array([theta]))
             - saturated_poisson(y + theta, weights)
             - _weighted_sum(np.log1p(y / theta), weights)
         )
-        return saturated - deviance / 2
 
 
 GAUSSIAN = Gaussian()

@@ -12,14 +12,13 @@ POINTS, WIDTHS = 81, 10
 ROWS_AT_ONCE = 4096
 
 
-def compound_poisson_log_likelihood(
-    power: float, y: Floats, weights: Floats, deviance: float
+def saturated_compound_poisson(
+    power: float, y: Floats, weights: Floats, dispersion: float
 ) -> float:
-    """With the dispersion at deviance / total weight, as for the Gamma family."""
+    """The log-likelihood if each row's mean were its y."""
     # f(y; mu) = f(y; y) exp(-unit deviance / 2 phi), and f(0; 0) = 1. At mean y, the amount is the
     # sum of a Poisson(rate) number j of Gamma(shape) claims, each with mean y / rate.
-    total = float(weights.sum())
-    dispersion, shape = deviance / total, (2 - power) / (power - 1)
+    shape = (2 - power) / (power - 1)
     amounts, places = np.unique(y[y > 0], return_inverse=True)
     logs = np.empty(len(amounts))
     for start in range(0, len(amounts), ROWS_AT_ONCE):
@@ -32,4 +31,4 @@ def compound_poisson_log_likelihood(
         terms -= gammaln(j + 1) + gammaln(j * shape)
         rest = np.log(stride / part) - rate * (1 + shape)
         logs[start : start + ROWS_AT_ONCE] = logsumexp(terms, axis=1) + rest[:, 0]
-    return float((weights[y > 0] * logs[places]).sum()) - total / 2
+    return float((weights[y > 0] * logs[places]).sum())

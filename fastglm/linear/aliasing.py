@@ -65,7 +65,7 @@ def null_combinations(gram: Floats, factor: Cholesky, dropped: Indices) -> Float
 def _aliased_by_qr(data: Data, columns: Indices, limits: Floats) -> Mask:
     from scipy.linalg import qr_delete
 
-    upper = triangular_factor(data.matrix, data.shares(), columns)
+    upper = triangular_factor(data, columns)
     aliased, at = np.zeros(len(columns), dtype=bool), 0
     for number, limit in enumerate(limits):
         if abs(upper[at, at]) <= limit:

@@ -6,6 +6,8 @@ from typing import Any, ClassVar, Literal, Self
 
 import numpy as np
 
+from fastglm.backends.lazy import lazily, lazy_output
+from fastglm.backends.parts import is_dask, mean_over
 from fastglm.core.checks import (
     as_floats,
     as_target,
@@ -22,10 +24,11 @@ from fastglm.core.types import Array, Floats, Indices
 from fastglm.design.missing import missing_rows
 from fastglm.families.distributions import BINOMIAL, Multinomial
 from fastglm.linear._passes import PREDICTOR, PROBABILITIES, TOP_CLASS
+from fastglm.linear.data import Data
 from fastglm.linear.fitting import Fit
 from fastglm.linear.model import LinearModel
 from fastglm.linear.predictor import Predictor
-from fastglm.linear.problem import Problem
+from fastglm.linear.problem import Problem, y_of
 from fastglm.linear.reading import Batch, Posed, Response
 from fastglm.linear.strategy import Settings
 from fastglm.optim.rules import Rule
@@ -59,7 +62,8 @@ class Classifier(LinearModel):
             ]
             class_weight = {label: w for label, w in class_weight.items() if label not in gone}
             if gone:
-                weights = np.where(np.isin(y, gone), 0.0, 1.0 if weights is None else weights)
+                kept = 1.0 if weights is None else weights
+                weights = as_weights(np.where(np.isin(y, gone), 0.0, kept), len(y))
         rows = present_rows(weights)
         classes, codes = encode(y if rows is None else y[rows], rows, known)
         _require_two(classes)
@@ -82,10 +86,9 @@ class Classifier(LinearModel):
         results["log_likelihood_"] = -cross_entropy / 2
 
     def _deviance(self, problem: Problem, twice_loss: Any) -> Any:
-        if problem.y.ndim == 1:
+        if problem.likelihood.y_width == 1:
             return twice_loss
-        logs = np.log(np.where(problem.y > 0, problem.y, 1))
-        entropy = -problem.data.total_weight * problem.data.average(problem.y * logs).sum()
+        entropy = problem.data.total_weight * problem.data.mean_of(_entropies).sum()
         return np.maximum(twice_loss - 2 * entropy, 0.0)
 
     @property
@@ -122,6 +125,7 @@ class Classifier(LinearModel):
             )
         return self._partial_fit(X, y, sample_weight, offset, classes)
 
+    @lazily
     def decision_function(self, X: Any, offset: Any = None) -> Floats:
         """The log odds of the second class if there are two, else a score for each class."""
         eta = self._predict(X, offset, PREDICTOR)
@@ -131,6 +135,7 @@ class Classifier(LinearModel):
         """The probability of each class, in the order of `classes_`."""
         return self._predict(X, offset, PROBABILITIES)
 
+    @lazily
     def predict_log_proba(self, X: Any, offset: Any = None) -> Floats:
         """The log of `predict_proba`, finite even where that rounds to zero."""
         from scipy.special import log_expit, log_softmax
@@ -140,6 +145,8 @@ class Classifier(LinearModel):
 
     def predict(self, X: Any, offset: Any = None) -> Array:
         """The class of each row, or NaN for one that `missing="drop"` leaves out."""
+        if type(X) is not np.ndarray and is_dask(X):
+            return lazy_output(self, "_predict_in_one_type", X, {"offset": offset})
         drops, classes = self._fitted().schema.missing == "drop", self.__dict__["classes_"]
         if self._has_top_class:
             places = scores = self._predict(X, offset, TOP_CLASS)
@@ -147,19 +154,37 @@ class Classifier(LinearModel):
             places = self._choose(scores := self._predict(X, offset, PREDICTOR))
         if not drops or not (gaps := missing_rows(scores)).any():
             return classes[places.astype(np.intp)]
-        classes = classes.astype(np.float64 if classes.dtype.kind in "iuf" else object)
-        return np.where(gaps, np.nan, classes[np.where(gaps, 0, places).astype(np.intp)])
+        return np.where(gaps, np.nan, _for_gaps(classes)[np.where(gaps, 0, places).astype(np.intp)])
+
+    def _predict_in_one_type(self, X: Any, offset: Any) -> Array:
+        """That is the same for partitions with and without gaps."""
+        labels = self.predict(X, offset)
+        return _for_gaps(labels) if self._fitted().schema.missing == "drop" else labels
 
     def score(self, X: Any, y: Any = None, sample_weight: Any = None, offset: Any = None) -> float:
         """The weighted share of rows whose class is predicted."""
+        self._fitted()
+        return mean_over(self._accuracy, X, y=y, sample_weight=sample_weight, offset=offset)
+
+    def _accuracy(self, X: Any, y: Any, sample_weight: Any, offset: Any) -> tuple[float, float]:
         eta, _, weights, rows, n_rows, y = self._rows_to_score(X, y, sample_weight, offset)
         y = as_target(y, n_rows, matrix_allowed=eta.ndim > 1)
         y, places = y if rows is None else y[rows], self._choose(eta)
         if y.shape == eta.shape and y.ndim > 1:
             counts = _as_counts(y, rows) * (1.0 if weights is None else weights[:, None])
-            return float(counts[np.arange(len(y)), places].sum() / counts.sum())
+            return float(counts[np.arange(len(y)), places].sum() / counts.sum()), counts.sum()
         encoded = self._labels_in(as_target(y, len(y), matrix_allowed=False), rows)
-        return accuracy(encoded, self.__dict__["classes_"], places, weights)
+        share = accuracy(encoded, self.__dict__["classes_"], places, weights)
+        return share, len(y) if weights is None else weights.sum()
+
+
+def _for_gaps(labels: Array) -> Array:
+    return labels.astype(np.float64 if labels.dtype.kind in "iuf" else object)
+
+
+def _entropies(data: Data) -> Floats:
+    shares = y_of(data)
+    return -shares * np.log(np.where(shares > 0, shares, 1))
 
 
 def _require_two(classes: Array) -> None:

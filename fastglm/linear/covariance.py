@@ -12,7 +12,7 @@ from fastglm.design._matrix import Matrix
 from fastglm.design._tile import add_rows_by_group
 from fastglm.families._likelihoods import LOWER, UPPER, Likelihood, RowTerms
 from fastglm.linear._passes import PREDICTOR, predict_rows
-from fastglm.linear.data import pass_cost, weighted_gram
+from fastglm.linear.data import Data, pass_cost, weighted_gram
 from fastglm.linear.objectives import softmax_hessian, symmetric
 from fastglm.linear.problem import Problem
 from fastglm.linear.thresholds import among_cuts, bordered_gram, by_cut
@@ -27,11 +27,11 @@ def inverse_root(
     problem: Problem,
     hessian: Floats,
     places: Indices,
-    curvature: Callable[[], Floats] | None = None,
+    curvature: Callable[[Data], Floats] | None = None,
 ) -> Floats:
     """For the inverse of a lower triangle's part at `places`, with zero rows for the others.
 
-    `curvature` gives W, if the matrix is X'WX.
+    `curvature` gives a part's W, if the matrix is X'WX.
     """
     part = symmetric(hessian)[places][:, places]
     scales = np.sqrt(np.maximum(part.diagonal(), 1e-300))
@@ -44,7 +44,7 @@ def inverse_root(
         except np.linalg.LinAlgError:
             continue
     if curvature is not None and upper.diagonal().min(initial=1) ** 2 < LEAST_PIVOT:
-        upper = triangular_factor(problem.data.matrix, curvature(), places) / scales
+        upper = triangular_factor(problem.data, places, None, curvature) / scales
         np.fill_diagonal(upper, np.where(abs(upper.diagonal()) < 1e-16, 1e-16, upper.diagonal()))
     root = np.zeros((len(hessian), len(places)))
     root[places] = np.linalg.inv(upper) / scales[:, None]

@@ -1,10 +1,13 @@
 """The rows of a problem, and passes over them on the thread pool."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, ClassVar
+from operator import add
+from typing import TYPE_CHECKING, Any, ClassVar
 
 import numpy as np
 
+from fastglm.backends.parts import Parts, Whole, each
 from fastglm.backends.threads import share_out
 from fastglm.core._scan import dot, summarize
 from fastglm.core.resources import require_memory
@@ -50,7 +53,11 @@ def _shifting(shift: Floats, coef: Floats) -> Floats | float:
 
 @dataclass(slots=True)
 class Data:
-    """Rows that all have positive weight. `offset`, and `y` if it is a matrix, are (rows, k)."""
+    """Rows that all have positive weight. `offset`, and `y` if it is a matrix, are (rows, k).
+
+    Code that reads the rows goes through `parts`, so that it also serves `PartitionedData`. A part
+    has the total weight of the whole, and so its means and shares add up to the whole's.
+    """
 
     is_partitioned: ClassVar[bool] = False
 
@@ -74,12 +81,52 @@ class Data:
         total = matrix.n_rows if weights is None else summarize(weights)[2]
         return cls(matrix, y, weights, offset, total)
 
+    @staticmethod
+    def joining(parts: Parts["Data"]) -> "Data":
+        if isinstance(parts, Whole):
+            return parts.value
+        from fastglm.linear.partitioned import PartitionedData
+
+        return PartitionedData.tallied(parts)
+
+    @property
+    def parts(self) -> Parts["Data"]:
+        return Whole(self)
+
+    def derive(self, function: Callable[["Data"], "Data"]) -> "Data":
+        """For a cheap function that keeps the matrix and the total weight."""
+        return function(self)
+
+    def rebuild(self, function: Callable[["Data"], "Data"]) -> "Data":
+        """For a function that may change the rows, their weights or the columns."""
+        return Data.joining(self.parts.map(function))
+
+    def extra_cost(self, n_sums: float) -> float:
+        """Nanoseconds that a pass takes beside its arithmetic."""
+        return 0.0
+
     def y_total(self) -> float:
         """The weighted sum of a vector y."""
         if self._y_total is None:
             assert self.y is not None
             self._y_total = summarize(self.y, self.weights)[2]
         return self._y_total
+
+    def outcome_totals(self, k: int) -> Floats:
+        """The weight of each of k classes, or the weighted sum of each column of y."""
+        assert self.y is not None
+        if self.y.ndim == 1:
+            return np.bincount(self.y.astype(np.intp), self.weights, k).astype(np.float64)
+        return self.average(self.y) * self.total_weight
+
+    def range_of(self, values: Callable[["Data"], Any]) -> tuple[float, float, float]:
+        """The least and the greatest of a vector with a value for each row, and its total."""
+        return self.parts.reduce(
+            lambda part: summarize(values(part), part.weights), each(min, max, add)
+        )
+
+    def mean_of(self, values: Callable[["Data"], Any]) -> Floats:
+        return self.parts.reduce(lambda part: part.average(values(part)))
 
     def take(self, rows: Indices) -> "Data":
         y, weights, offset = (
@@ -96,7 +143,13 @@ class Data:
         n_rows = self.matrix.n_rows
         if n_rows < LEAST_SAMPLED_ROWS or n_rows < 4 * least_rows:
             return self
-        n_runs = max(least_rows, int(n_rows * share), 8192) // SAMPLE_RUN
+        return self.runs(max(least_rows, int(n_rows * share), 8192))
+
+    def runs(self, size: int) -> "Data":
+        """About so many rows, a quarter of them all at most."""
+        n_rows, n_runs = self.matrix.n_rows, size // SAMPLE_RUN
+        if not n_runs:
+            return self.take(np.arange(size) * (n_rows // max(size, 1)))
         spacing = n_rows // n_runs
         # Golden-ratio jitter keeps the runs out of step with any period in the rows.
         runs = np.arange(n_runs)
@@ -106,7 +159,7 @@ class Data:
 
     def unlabelled(self) -> "Data":
         """These rows with y and the offset at zero, under which squared error gives X'WX."""
-        return Data(self.matrix, None, self.weights, None, self.total_weight, self.resident)
+        return self.derive(_unlabelled)
 
     def shares(self) -> Floats:
         """Each row's share of the total weight."""
@@ -141,9 +194,7 @@ class Data:
         if not np.isfinite(squares).all():
             raise NotFinite
         # A level's column is its own pattern.
-        pattern, filled = self.matrix.pattern(), means.copy()
-        if pattern is not None:
-            filled = Data.of(pattern, weights=self.weights).moments(DIAGONAL)[0, :, 0]
+        filled = self.parts.reduce(_filled_shares) if self.matrix.is_sparse else means.copy()
         filled[: self.matrix.n_dense] = 1
         return np.array([means, squares, filled])
 
@@ -196,6 +247,16 @@ class Data:
         for other in others:
             total.merge(other)
         return total
+
+
+def _unlabelled(data: Data) -> Data:
+    return Data(data.matrix, None, data.weights, None, data.total_weight, data.resident)
+
+
+def _filled_shares(data: Data) -> Floats:
+    pattern = data.matrix.pattern()
+    assert pattern is not None
+    return Data(pattern, None, data.weights, None, data.total_weight).moments(DIAGONAL)[0, :, 0]
 
 
 def weighted_gram(matrix: Matrix, weights: Floats) -> Floats:

@@ -1,14 +1,17 @@
 """A fitted model beside some rows: whether they are its own, and their residuals and leverages."""
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 
+from fastglm.backends.parts import each
+from fastglm.core._scan import summarize
 from fastglm.core.checks import check_choice, check_flag, is_number
-from fastglm.core.errors import InputError, ParameterError
+from fastglm.core.errors import InputError, InputTypeError, ParameterError
 from fastglm.core.progress import Progress
 from fastglm.core.resources import require_memory
 from fastglm.core.types import Floats, Indices
@@ -25,10 +28,25 @@ from fastglm.linear.covariance import as_planes, inverse_root, row_covariances
 from fastglm.linear.fitting import maximise
 from fastglm.linear.objectives import lower_hessian
 from fastglm.linear.predictor import spread_rows
-from fastglm.linear.problem import Problem
+from fastglm.linear.problem import Problem, y_of
 from fastglm.linear.reading import Posed
 from fastglm.linear.statistics import Record, totals_of
 from fastglm.linear.strategy import MAX_MATRIX_SIZE, Settings
+
+
+def _terms(problem: Problem, x: Floats) -> RowTerms:
+    return problem.data.row_terms(problem.likelihood.expected(), x)
+
+
+def _curvatures(problem: Problem, x: Floats) -> Floats:
+    return _terms(problem, x).curvature[0]
+
+
+def _pearson_squares(terms: RowTerms) -> Floats:
+    # w (y - mu)^2 / V(mu) is the squared gradient over the expected curvature.
+    return terms.gradient * (
+        terms.gradient / np.where(terms.curvature > 0, terms.curvature, np.inf)
+    )
 
 
 @dataclass
@@ -66,7 +84,7 @@ class Revisit:
         mode = FULL if self.has_hessian else NO_CURVATURE
         sums = self.problem.data.sums(self.problem.likelihood.expected(), self.x, mode)
         if not math.isfinite(sums.loss):
-            self.posed.schema.check_finite(self.problem.data.matrix)
+            self.posed.check_finite()
         return sums
 
     def _require_room(self) -> None:
@@ -81,7 +99,19 @@ class Revisit:
 
     @cached_property
     def terms(self) -> RowTerms:
-        return self.problem.data.row_terms(self.problem.likelihood.expected(), self.x)
+        return _terms(self.problem, self.x)
+
+    def total(self, function: Callable[[Problem, RowTerms], Any]) -> Any:
+        """The sum over the parts of the rows of a function of their terms."""
+        if not self.problem.data.is_partitioned:
+            return function(self.problem, self.terms)
+        x = self.x
+        of_part = self.problem.by_part(lambda part: function(part, _terms(part, x)))
+        return self.problem.data.parts.reduce(of_part)
+
+    def require_rows_here(self, what: str) -> None:
+        if self.problem.data.is_partitioned:
+            raise InputTypeError(f"{what} needs X in memory, not in Dask. Pass X.compute().")
 
     def deviance_of(self, loss: float) -> float:
         problem = self.problem
@@ -108,7 +138,7 @@ class Revisit:
             )
         if totals[0] != fitted[0]:
             cause = f"these have {totals[0]:,} rows with weight, and those had {fitted[0]:,}"
-        elif not self.record.has_totals(totals, float(abs(self.problem.y).max())):
+        elif not self.record.has_totals(totals, max(map(abs, self._y_range()))):
             cause = "y or the weights differ"
         else:
             deviance = self.deviance_of(self.sums.loss)
@@ -122,6 +152,9 @@ class Revisit:
             f"{method} needs the X, y, sample_weight and offset that the model was fitted with, "
             f"but {cause}."
         )
+
+    def _y_range(self) -> tuple[float, float]:
+        return self.problem.data.parts.reduce(lambda p: summarize(y_of(p))[:2], each(min, max))
 
     @cached_property
     def spanned(self) -> Indices:
@@ -171,11 +204,8 @@ class Revisit:
             # The slight extra ridge takes the directions that change nothing out of the count.
             extra = 1e-10 * hessian.diagonal() + (0 if problem.ridge is None else problem.ridge)
             return inverse_root(problem, hessian[:, : len(extra)] + np.diag(extra), self.places)
-        by_rows = self._curvature if problem.has_lone_predictor else None
+        by_rows = problem.by_part(_curvatures, self.x) if problem.has_lone_predictor else None
         return inverse_root(problem, hessian, self.places, by_rows)
-
-    def _curvature(self) -> Floats:
-        return self.terms.curvature[0]
 
     @cached_property
     def model_df(self) -> float:
@@ -209,25 +239,23 @@ class Revisit:
         if self.has_classes or not distribution.half_deviance:
             raise ParameterError("Pearson's dispersion needs a family with a variance function.")
         k, df = self.problem.likelihood.predictors, self.residual_df(n_rows)
-        least_squares = self.problem.is_least_squares
-        mean = 2 * self.sums.loss if least_squares else self._pearson_squares().sum()
+        if self.problem.is_least_squares:
+            mean = 2 * self.sums.loss
+        else:
+            mean = self.total(lambda _, terms: _pearson_squares(terms).sum())
         return (
             float(mean) * self.problem.data.total_weight / (k * df) if df > 0 else math.nan
         ), True
-
-    def _pearson_squares(self) -> Floats:
-        # w (y - mu)^2 / V(mu) is the squared gradient over the expected curvature.
-        gradient, curvature = self.terms.gradient, self.terms.curvature
-        return gradient * (gradient / np.where(curvature > 0, curvature, np.inf))
 
     def spread(self, values: Floats) -> Floats:
         return spread_rows(values, self.problem.data.matrix.rows, self.posed.n_rows)
 
     def residuals(self, kind: str) -> Floats:
         check_choice("kind", kind, ("deviance", "pearson", "response"))
+        self.require_rows_here("A residual for each row")
         problem, data, y = self.problem, self.problem.data, self.problem.y
         if not np.isfinite(self.terms.eta).all():
-            self.posed.schema.check_finite(data.matrix)
+            self.posed.check_finite()
         if self.has_classes:
             return self.spread(self._class_residuals(kind))
         errors = y - data.predict(problem.likelihood, self.x, MEAN)
@@ -236,7 +264,7 @@ class Revisit:
         if not problem.distribution.half_deviance and kind == "pearson":
             raise ParameterError("Pearson residuals need a family with a variance function.")
         if kind == "pearson" or problem.is_least_squares:
-            squares = self._pearson_squares().T.reshape(y.shape)
+            squares = _pearson_squares(self.terms).T.reshape(y.shape)
         else:
             squares = 2 * self.terms.losses().clip(0)
         return self.spread(np.copysign(np.sqrt(data.total_weight * squares), errors))
@@ -262,6 +290,7 @@ class Revisit:
 
     def leverages(self) -> Floats:
         """The trace of each row's Hessian times the covariance of its planes."""
+        self.require_rows_here("Leverage, and so covariance='hc3',")
         problem, likelihood, terms = self.problem, self.problem.likelihood, self.terms
         if not self.has_hessian:
             raise ParameterError(

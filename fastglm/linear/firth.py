@@ -9,8 +9,9 @@ from fastglm.core.errors import ParameterError
 from fastglm.core.types import Floats, Indices
 from fastglm.linear._passes import FULL, NO_CURVATURE
 from fastglm.linear.covariance import inverse_root, row_covariances
-from fastglm.linear.data import Data, weighted_gram
+from fastglm.linear.data import Data
 from fastglm.linear.fitting import Fit, fit_coefficients
+from fastglm.linear.objectives import row_curvatures
 from fastglm.linear.problem import Problem
 from fastglm.linear.strategy import MAX_MATRIX_SIZE, Settings, tolerance_for
 from fastglm.optim._cholesky import Cholesky
@@ -30,21 +31,16 @@ class FirthObjective:
 
     def evaluate(self, x: Floats, with_curvature: bool) -> Point:
         problem, data = self.problem, self.problem.data
-        terms = data.row_terms(problem.likelihood, x)
-        loss, curvature = terms.evaluate(), terms.curvature[0]
-        gram = weighted_gram(data.matrix, curvature)
+        plain = data.sums(problem.likelihood, x, FULL)
+        gram = plain.curvature[0]
         pivots = Cholesky(gram, problem.columns).pivots * gram.diagonal()[problem.columns]
-        if not (math.isfinite(loss) and (pivots > 0).all()):
+        if not (math.isfinite(plain.loss) and (pivots > 0).all()):
             return Point(x, math.inf, x)
-        # The prior's gradient is that of half a leverage of successes and of failures per row.
-        root = inverse_root(problem, gram, problem.columns, lambda: curvature)
-        leverages = curvature * row_covariances(data.matrix, root[:, None])[:, 0, 0]
-        weights = data.shares() * data.total_weight
-        y = (weights * problem.y + leverages / 2) / (weights + leverages)
-        padded = Data(data.matrix, y, weights + leverages, data.offset, data.total_weight)
+        root = inverse_root(problem, gram, problem.columns, problem.by_part(row_curvatures, x))
+        padded = data.derive(problem.by_part(_padded, x, root))
         sums = padded.sums(problem.likelihood, x, FULL if with_curvature else NO_CURVATURE)
-        value = loss - 0.5 * float(np.log(pivots * data.total_weight).sum()) / data.total_weight
-        return Point(x, value, sums.gradient, sums)
+        prior = 0.5 * float(np.log(pivots * data.total_weight).sum()) / data.total_weight
+        return Point(x, plain.loss - prior, sums.gradient, sums)
 
     def curvature(self, point: Point) -> Solve:
         sums = point.details if point.details.mode else self.evaluate(point.x, True).details
@@ -52,6 +48,15 @@ class FirthObjective:
 
     def gap_bound(self, point: Point) -> float:
         return 0.0
+
+
+def _padded(problem: Problem, x: Floats, root: Floats) -> Data:
+    """The prior's gradient is that of half a leverage of successes and of failures per row."""
+    data = problem.data
+    leverages = row_curvatures(problem, x) * row_covariances(data.matrix, root[:, None])[:, 0, 0]
+    weights = data.shares() * data.total_weight
+    y = (weights * problem.y + leverages / 2) / (weights + leverages)
+    return Data(data.matrix, y, weights + leverages, data.offset, data.total_weight)
 
 
 def maximise_with_prior(problem: Problem, free: Indices, settings: Settings) -> Minimum:

@@ -2,21 +2,23 @@
 
 import math
 from dataclasses import dataclass, field, replace
+from functools import partial
+from operator import or_
 
 import numpy as np
 
 from fastglm.core.errors import InputError
 from fastglm.core.types import Floats, Indices
 from fastglm.design._tile import first_non_finite
-from fastglm.families.dispersion import DispersionEstimator
+from fastglm.families._likelihoods import Likelihood
 from fastglm.families.distributions import GAUSSIAN, NegativeBinomial
 from fastglm.linear._passes import MEAN
 from fastglm.linear.aliasing import find_aliased
-from fastglm.linear.data import SQUARED_ERROR
+from fastglm.linear.data import SQUARED_ERROR, Data
 from fastglm.linear.dual import solve_dual, suits_dual
 from fastglm.linear.least_squares import minimum_norm, solve_normal, solve_wide
 from fastglm.linear.objectives import HessianObjective, PenalisedLoss
-from fastglm.linear.problem import RIDGE, Penalty, Problem
+from fastglm.linear.problem import RIDGE, Penalty, Problem, offset_of, y_of
 from fastglm.linear.separation import (
     NO_COLUMNS,
     can_separate,
@@ -173,7 +175,8 @@ def _normal_cost(problem: Problem) -> float:
 def maximise(problem: Problem, settings: Settings, start: Floats | None) -> Fit:
     """Maximum likelihood, with aliased columns left out wherever X'X is affordable."""
     columns, matrix = problem.columns, problem.data.matrix
-    if settings.solver == "normal" and len(columns) > matrix.n_rows:
+    is_wide = len(columns) > matrix.n_rows and not problem.data.is_partitioned
+    if settings.solver == "normal" and is_wide:
         return Fit(problem, solve_wide(problem, settings), columns, NO_COLUMNS)
     if _uses_normal_equation(problem, settings):
         minimum, aliased = solve_normal(problem, settings)
@@ -209,21 +212,25 @@ def _iterate(
     try:
         return solver(problem, settings, start, check_rank)
     except NotFinite:
-        if not problem.has_lone_predictor or first_non_finite(problem.data.matrix):
+        if not problem.has_lone_predictor or problem.data.parts.reduce(_has_non_finite, or_):
             raise
         if math.isfinite(PenalisedLoss(problem).evaluate(problem.null_start(), False).value):
             raise
     return solver(problem, settings, _feasible_start(problem, settings), check_rank)
 
 
+def _has_non_finite(data: Data) -> bool:
+    return first_non_finite(data.matrix) is not None
+
+
 def _feasible_start(problem: Problem, settings: Settings) -> Floats:
     """For when an offset, or no intercept, puts the usual start outside the family's range."""
     data, typical = problem.data, problem.typical_predictor()
-    level = replace(data, y=np.full(data.matrix.n_rows, typical))
+    level = data.derive(lambda part: replace(part, y=np.full(part.matrix.n_rows, typical)))
     least_squares = Problem(level, GAUSSIAN, "identity", SQUARED_ERROR, problem.columns)
     candidates = [maximise(least_squares, settings.quiet("auto"), None).minimum.x]
     if problem.intercept and data.offset is not None:
-        for extreme in (data.offset.min(), data.offset.max()):
+        for extreme in data.range_of(offset_of)[:2]:
             candidates.append(np.zeros(data.matrix.n_columns))
             candidates[-1][0] = typical - extreme
     for start in candidates:
@@ -253,12 +260,17 @@ def _separated_at_optimum(fit: Fit, settings: Settings) -> Indices:
 
 def _estimate_dispersion(fit: Fit, settings: Settings) -> None:
     """Alternate between the dispersion and the coefficients, which barely affect each other."""
-    data = fit.problem.data
-    estimator, dispersion = DispersionEstimator(fit.problem.y, data.weights), 0.0
+    from fastglm.families.dispersion import Counts, Fitted, estimate_dispersion
+
+    def with_means(likelihood: Likelihood, x: Floats, part: tuple[Data, Counts]) -> Fitted:
+        return Fitted(part[1], part[0].predict(likelihood, x, MEAN))
+
+    counted = fit.problem.data.parts.map(lambda part: (part, Counts(y_of(part), part.weights)))
+    counted, dispersion = counted.shelved(), 0.0
     fit.problem = fit.problem.with_dispersion(dispersion)
     for rounds in range(1, MAX_DISPERSION_ROUNDS + 1):
-        means = data.predict(fit.problem.likelihood, fit.minimum.x, MEAN)
-        previous, dispersion = dispersion, estimator.estimate(means, dispersion)
+        rows = counted.map(partial(with_means, fit.problem.likelihood, fit.minimum.x))
+        previous, dispersion = dispersion, estimate_dispersion(rows.shelved(), dispersion)
         if abs(dispersion - previous) <= 100 * settings.tol * dispersion:
             return
         fit.problem = fit.problem.with_dispersion(dispersion)

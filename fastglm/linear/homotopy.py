@@ -6,12 +6,13 @@ from dataclasses import replace
 
 import numpy as np
 
-from fastglm.core.resources import fits_in_memory
+from fastglm.core.resources import fits_in_memory, require_memory
 from fastglm.core.types import Floats
 from fastglm.linear._passes import DIAGONAL, NO_CURVATURE
 from fastglm.linear.dual import DualRidge, suits_dual
 from fastglm.linear.fitting import fit_penalised
 from fastglm.linear.objectives import HessianObjective
+from fastglm.linear.orthant_solver import OrthantSolver
 from fastglm.linear.problem import Problem
 from fastglm.linear.proximal import MatrixSolver, ProximalNewton, Solution
 from fastglm.linear.strategy import CHEAP_HESSIAN, MAX_MATRIX_SIZE, Settings
@@ -26,6 +27,8 @@ ROUGH_TOLERANCE = 1e-4
 TALL_RATIO, WIDE_RATIO = 1e-4, 1e-2
 # A ridge path runs between these multiples of the curvature.
 RIDGE_RANGE = (1e2, 1e-5)
+# Up to this size, a Hessian from each partition is cheaper than the passes that it saves.
+MAX_PARTITIONED_MATRIX = 1024
 
 
 def _suits_matrix(problem: Problem, n_alphas: int) -> bool:
@@ -40,8 +43,17 @@ def _suits_matrix(problem: Problem, n_alphas: int) -> bool:
 def _solver(
     problem: Problem, settings: Settings, start: Floats | None, n_alphas: int
 ) -> ProximalNewton:
-    kind = MatrixSolver if _suits_matrix(problem, n_alphas) else ColumnSolver
-    return kind(problem, settings, start)
+    if _suits_matrix(problem, n_alphas):
+        return MatrixSolver(problem, settings, start)
+    if not problem.data.is_partitioned:
+        return ColumnSolver(problem, settings, start)
+    # Partitions cannot hand out whole columns.
+    hessian = HessianObjective(problem)
+    if problem.bounds is None and hessian.size > MAX_PARTITIONED_MATRIX:
+        return OrthantSolver(problem, settings, start)
+    what = f"A fit of {hessian.size:,} bounded coefficients on Dask"
+    require_memory(2 * hessian.n_bytes, what, "Use fewer columns, or no bounds.")
+    return MatrixSolver(problem, settings, start)
 
 
 def solve_by_coordinates(

@@ -12,8 +12,9 @@ from fastglm.core.types import Array, Floats, Indices
 from fastglm.design.missing import missing_codes
 from fastglm.design.schema import find_column
 from fastglm.design.tables import as_table, code_values
+from fastglm.families._likelihoods import RowTerms
 from fastglm.families.distributions import GAUSSIAN, NegativeBinomial, Tweedie
-from fastglm.families.series import compound_poisson_log_likelihood
+from fastglm.families.series import saturated_compound_poisson
 from fastglm.linear._passes import FULL
 from fastglm.linear.aliasing import null_combinations
 from fastglm.linear.covariance import (
@@ -26,6 +27,7 @@ from fastglm.linear.diagnostics import Revisit
 from fastglm.linear.intervals import MeanIntervals, check_level
 from fastglm.linear.objectives import lower_hessian, symmetric
 from fastglm.linear.predictor import split_thresholds
+from fastglm.linear.problem import Problem, y_of
 from fastglm.linear.summary import Summary
 from fastglm.optim._cholesky import Cholesky
 
@@ -222,6 +224,7 @@ def _choose_covariance(fit: Revisit, covariance: str | None, clustered: bool) ->
 
 def _read_clusters(fit: Revisit, X: Any, clusters: Any) -> Indices:
     """The cluster of each row with weight, numbered from 0."""
+    fit.require_rows_here("A covariance by clusters")
     if isinstance(clusters, str | int):
         table = as_table(X)
         coded = table.coded(find_column(table, clusters, "clusters"))
@@ -257,39 +260,51 @@ def _covariance_root(
         return fit.bread * math.nan
     if covariance == "classical":
         # Several targets share X, and their errors have a covariance of their own.
-        errors = fit.terms.gradient
-        among = (errors / data.shares()) @ errors.T / df
+        among = fit.total(_error_products) / df
         meat = np.asarray(np.kron(symmetric(fit.sums.curvature[0]), among), np.float64)
         return sandwich_root(fit.bread, meat)
     if groups is not None:
         n_groups = int(groups.max()) + 1
         meat = cluster_products(problem, fit.terms, groups, n_groups) * n_groups / (n_groups - 1)
         return sandwich_root(fit.bread, meat * ((n_rows - 1) / df if covariance == "hc1" else 1))
-    copies = data.weights if frequency_weights and data.weights is not None else 1.0
-    weights = (n_rows / df if covariance == "hc1" else 1.0) / copies
-    if covariance == "hc3":
-        if fit.has_classes:
-            raise ParameterError("covariance='hc3' needs one predictor for each row. Use 'hc1'.")
-        rest = 1 - fit.leverages() / copies
-        if (alone := rest < 1e-9).any():
-            rule = "The fit is exact there, so covariance='hc3' has no value. Use 'hc1'."
-            refuse_first(alone, np.ones(len(rest)), "The leverage", rule, data.matrix.rows)
-        weights = weights / rest**2
-    return sandwich_root(fit.bread, score_products(problem, fit.terms, weights))
+    if covariance != "hc3":
+        meat = fit.total(
+            lambda p, terms: score_products(p, terms, 1 / _copies(p, frequency_weights))
+        )
+        return sandwich_root(fit.bread, meat * (n_rows / df if covariance == "hc1" else 1))
+    if fit.has_classes:
+        raise ParameterError("covariance='hc3' needs one predictor for each row. Use 'hc1'.")
+    leverages, copies = fit.leverages(), _copies(problem, frequency_weights)
+    rest = 1 - leverages / copies
+    if (alone := rest < 1e-9).any():
+        rule = "The fit is exact there, so covariance='hc3' has no value. Use 'hc1'."
+        refuse_first(alone, np.ones(len(rest)), "The leverage", rule, data.matrix.rows)
+    return sandwich_root(fit.bread, score_products(problem, fit.terms, 1 / (copies * rest**2)))
+
+
+def _copies(problem: Problem, frequency_weights: bool) -> Floats | float:
+    weights = problem.data.weights
+    return weights if frequency_weights and weights is not None else 1.0
+
+
+def _error_products(problem: Problem, terms: RowTerms) -> Floats:
+    """The mean product of each two targets' errors."""
+    return (terms.gradient / problem.data.shares()) @ terms.gradient.T
 
 
 def _log_likelihood(fit: Revisit, frequency_weights: bool) -> float:
     problem, data, model = fit.problem, fit.problem.data, fit.model
     distribution = problem.distribution
     if isinstance(distribution, Tweedie) and 1 < distribution.power < 2 and model.deviance_ > 0:
-        weights = data.shares() * data.total_weight
-        return compound_poisson_log_likelihood(
-            distribution.power, problem.y, weights, model.deviance_
+        power, dispersion = distribution.power, model.deviance_ / data.total_weight
+        saturated = data.parts.reduce(
+            lambda part: saturated_compound_poisson(power, y_of(part), part.shares(), dispersion)
         )
+        return data.total_weight * (saturated - 0.5)
     if distribution == GAUSSIAN and frequency_weights and data.weights is not None:
         squares = 2 * fit.sums.loss
         if problem.likelihood.predictors > 1:
-            squares = (fit.terms.gradient**2 / data.shares()).sum(axis=1)
+            squares = fit.total(_error_products).diagonal()
         with np.errstate(divide="ignore"):
             return float(-data.total_weight / 2 * (np.log(2 * np.pi * squares) + 1).sum())
     return float(model.log_likelihood_)

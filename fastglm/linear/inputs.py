@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from fastglm.core.checks import (
+    NoRowsLeft,
     as_array,
     as_floats,
     as_weights,
@@ -58,7 +59,7 @@ def dropped_rows(incomplete: Mask, *arguments: Any) -> Mask | None:
     for values in arguments:
         incomplete = incomplete | missing_in(values, len(incomplete))
     if incomplete.all():
-        raise InputError("Every row has a missing value, so missing='drop' leaves none.")
+        raise NoRowsLeft("Every row has a missing value, so missing='drop' leaves none.")
     return incomplete if incomplete.any() else None
 
 

@@ -7,7 +7,7 @@ import numpy as np
 from fastglm.backends.threads import serial_blas
 from fastglm.core._scan import dot
 from fastglm.core.resources import require_memory
-from fastglm.core.types import Floats, Indices, Mask
+from fastglm.core.types import Array, Floats, Indices, Mask
 from fastglm.design._tile import read_rows
 from fastglm.linear._passes import FULL, NO_CURVATURE
 from fastglm.linear.aliasing import find_aliased
@@ -48,7 +48,7 @@ def solve_normal(problem: Problem, settings: Settings) -> tuple[Minimum, Mask]:
         factor = Cholesky(gram, columns)
     solve: Solve = factor.solve
     if factor.least_pivot < TRUSTED_PIVOT:
-        upper = triangular_factor(data.matrix, data.shares(), columns, ridge)
+        upper = triangular_factor(data, columns, ridge)
         solve = triangular_solver(upper, columns)
 
     value, last_gain = sums.loss, math.inf
@@ -78,6 +78,11 @@ def _solve_each(solve: Solve, gradient: Floats, k: int) -> Floats:
 
 def _extended_gradient(problem: Problem, x: Floats) -> Floats:
     """The gradient in long double. Its rounding is what limits refinement on alike columns."""
+    gradient = problem.data.parts.reduce(problem.by_part(_extended_sums, x))
+    return (gradient if problem.ridge is None else gradient + problem.ridge * x).astype(np.float64)
+
+
+def _extended_sums(problem: Problem, x: Floats) -> Array:
     data, matrix = problem.data, problem.data.matrix
     rows = read_rows(matrix.shifted(None), 0, matrix.n_rows).astype(np.longdouble)
     if matrix.shift is not None:
@@ -87,8 +92,7 @@ def _extended_gradient(problem: Problem, x: Floats) -> Floats:
         errors += data.offset.reshape(errors.shape)
     if data.weights is not None:
         errors *= data.weights[:, None]
-    gradient = (rows.T @ errors).ravel() / data.total_weight
-    return (gradient if problem.ridge is None else gradient + problem.ridge * x).astype(np.float64)
+    return (rows.T @ errors).ravel() / data.total_weight
 
 
 def minimum_norm(problem: Problem, x: Floats, aliased: Mask) -> Floats:
@@ -96,7 +100,7 @@ def minimum_norm(problem: Problem, x: Floats, aliased: Mask) -> Floats:
     data, k = problem.data, problem.likelihood.predictors
     kept, dropped = problem.columns[~aliased], problem.columns[aliased]
     # Regressing the dropped columns on the kept ones gives the directions that change nothing.
-    upper = triangular_factor(data.matrix, data.shares(), np.concatenate([kept, dropped]))
+    upper = triangular_factor(data, np.concatenate([kept, dropped]))
     null = np.zeros((data.matrix.n_columns, len(dropped)))
     null[dropped] = np.eye(len(dropped))
     coef = x.reshape(-1, k)

@@ -8,8 +8,10 @@ from typing import TYPE_CHECKING, Any, Self
 import numpy as np
 
 from fastglm.backends.cuda import wants_gpu
+from fastglm.backends.lazy import lazy_output
+from fastglm.backends.parts import is_dask
 from fastglm.core.checks import as_array
-from fastglm.core.errors import InputError, ParameterError, listing
+from fastglm.core.errors import InputError, InputTypeError, ParameterError, listing
 from fastglm.core.labels import encode_labels
 from fastglm.core.progress import Progress
 from fastglm.core.types import Array, Floats, Indices
@@ -49,7 +51,7 @@ class LinearModel(Statistics):
         try:
             fit = self._solve(X, posed, settings)
         except NotFinite:
-            posed.schema.refuse_non_finite(posed.problem.data.matrix)
+            posed.refuse_non_finite()
         finally:
             settings.progress.close()
 
@@ -80,12 +82,12 @@ class LinearModel(Statistics):
         problem, all_levels, penalty = self._constrain(posed, self.alphas if validates else None)
         if validates:
             from fastglm.linear.paths import begin_path
-            from fastglm.linear.validation import cross_validate, splits_for
+            from fastglm.linear.validation import cross_validate, folds_for
 
             seeded = replace(settings, random_state=0) if self.random_state is None else settings
-            splits = splits_for(self.cv, problem, X, posed.y, posed.n_rows, seeded.generator())
+            folds = folds_for(self.cv, problem, X, posed.y, posed.n_rows, seeded.generator())
             homotopy, alphas = begin_path(problem, all_levels, penalty, self.alphas, settings)
-            scores = posed.results["cv_results_"] = cross_validate(homotopy, alphas, splits)
+            scores = posed.results["cv_results_"] = cross_validate(homotopy, alphas, folds)
             alpha = scores.alpha_min if alpha == "cv" else scores.alpha_1se
         warm = self.warm_start and self.__sklearn_is_fitted__()
         start = self._fitted().start_for(problem) if warm else None
@@ -130,7 +132,7 @@ class LinearModel(Statistics):
             homotopy, alphas = begin_path(problem, columns, penalty, alphas, settings)
             coef, losses, objectives = trace_path(homotopy, alphas)
         except NotFinite:
-            posed.schema.refuse_non_finite(posed.problem.data.matrix)
+            posed.refuse_non_finite()
         finally:
             settings.progress.close()
 
@@ -153,6 +155,11 @@ class LinearModel(Statistics):
 
         rule = self._check_parameters(streaming=True)
         assert rule is not None
+        if is_dask(X):
+            raise InputTypeError(
+                "partial_fit takes one batch in memory. Pass the Dask collection to fit, or each "
+                "of its partitions to partial_fit."
+            )
         earlier = self._fitted() if self.__sklearn_is_fitted__() else None
         posed = self._pose(
             X, y, sample_weight, offset, Batch(self._stream_classes(classes), earlier)
@@ -172,7 +179,7 @@ class LinearModel(Statistics):
                 stream = Stream.begin(problem, rule, settings, start)
             problem, minimum = stream.advance(problem, settings)
         except NotFinite:
-            schema.refuse_non_finite(problem.data.matrix)
+            posed.refuse_non_finite()
         finally:
             settings.progress.close()
 
@@ -225,6 +232,8 @@ class LinearModel(Statistics):
             out = predict_few(X, predictor.likelihood, predictor.coef, output)
             if out is not None:
                 return out
+        if is_dask(X):
+            return lazy_output(self, "_predict", X, {"offset": offset}, output=output)
         rows = predictor.rows_to_predict(X, offset, self.unseen, type(self).__name__)
         return rows.spread(predictor.run(rows, output))
 

@@ -1,10 +1,14 @@
 """A problem as the minimisers see it, under each of three models of its curvature."""
 
+from operator import add
+
 import numpy as np
 
+from fastglm.backends.parts import each
 from fastglm.backends.threads import parallel_map
 from fastglm.core._scan import dot
 from fastglm.core.types import Floats
+from fastglm.design._matrix import Matrix
 from fastglm.linear._diagonal import CentredDiagonal
 from fastglm.linear._passes import DIAGONAL, FULL, MEAN, NO_CURVATURE, PREDICTOR, Sums
 from fastglm.linear.data import Data, gram_cost, pass_cost
@@ -54,9 +58,12 @@ class PenalisedLoss:
         sums: Sums = point.details
         return (sums if sums.mode else self.evaluate(point.x, True).details).curvature
 
-    def _in_evaluations(self, cost: float) -> float:
-        matrix, k = self.problem.data.matrix, self.problem.likelihood.predictors
-        return cost / (matrix.n_rows * pass_cost(matrix, k) + 15 * k * matrix.n_columns + STEP_COST)
+    def _in_evaluations(self, cost: float, n_sums: float = 0) -> float:
+        """For further work in a pass, which adds this many sums to those that it returns."""
+        data, k = self.problem.data, self.problem.likelihood.predictors
+        matrix, extra = data.matrix, data.extra_cost(0)
+        plain = matrix.n_rows * pass_cost(matrix, k) + 15 * k * matrix.n_columns + STEP_COST
+        return (cost + data.extra_cost(n_sums) - extra if extra else cost) / (plain + extra)
 
 
 class DiagonalObjective(PenalisedLoss):
@@ -87,7 +94,8 @@ class HessianObjective(PenalisedLoss):
         self.fidelity = Fidelity.EXACT if problem.likelihood.exact_curvature else Fidelity.CLOSE
         self.curvature_cost = self._in_evaluations(
             matrix.n_rows * k * (k + 1) / 2 * gram_cost(matrix)
-            + self.size**2 * (3 + FACTOR_COST * self.size)
+            + self.size**2 * (3 + FACTOR_COST * self.size),
+            self.size**2,
         )
         # Whether the first Hessian showed columns too alike for Cholesky. Later ones cannot
         # tell, since separation also makes pivots small.
@@ -119,11 +127,16 @@ class HessianObjective(PenalisedLoss):
         return self._latest[1]
 
     def _factor_by_qr(self, point: Point) -> Solve:
-        problem, data = self.problem, self.problem.data
-        eta = data.predict(problem.likelihood, point.x, PREDICTOR)
-        weights = problem.likelihood.derivatives(eta, problem.y, data.shares())[2][:, 0]
-        upper = triangular_factor(data.matrix, weights, problem.columns, problem.ridge)
+        problem = self.problem
+        weights = problem.by_part(row_curvatures, point.x)
+        upper = triangular_factor(problem.data, problem.columns, problem.ridge, weights)
         return triangular_solver(upper, problem.columns)
+
+
+def row_curvatures(problem: Problem, x: Floats) -> Floats:
+    """The W of a Hessian that is X'WX."""
+    eta = problem.data.predict(problem.likelihood, x, PREDICTOR)
+    return problem.likelihood.derivatives(eta, problem.y, problem.data.shares())[2][:, 0]
 
 
 def lower_hessian(problem: Problem, blocks: Floats) -> Floats:
@@ -169,22 +182,21 @@ class ClassBlockObjective(PenalisedLoss):
         self.problem = problem
         matrix, k = problem.data.matrix, problem.likelihood.predictors
         self.sample_size = min(matrix.n_rows, max(4096, self.ROWS_PER_COLUMN * matrix.n_columns))
-        self.n_bytes = 8 * ((k + 4) * matrix.n_columns**2 + k * matrix.n_rows)
+        self.n_bytes = 8 * ((2 * k + 4) * matrix.n_columns**2 + k * matrix.n_rows)
         self.block_cost = self.sample_size * gram_cost(matrix) + FACTOR_COST * matrix.n_columns**3
         self.solve_cost = 0.3 * matrix.n_columns**2
-        self.curvature_cost = 1 + self._in_evaluations(k * self.block_cost)
+        self.curvature_cost = 1 + self._in_evaluations(k * self.block_cost, k * matrix.n_columns**2)
         # What applying the blocks adds to each step, in evaluations.
         self.step_cost = self._in_evaluations(2 * k * self.solve_cost)
 
     def curvature(self, point: Point) -> Solve:
         problem, data, k = self.problem, self.problem.data, self.problem.likelihood.predictors
-        probabilities = data.predict(problem.likelihood, point.x, MEAN)
-        shares = data.shares()
+        sampled = problem.by_part(_class_blocks, point.x, self.sample_size / data.matrix.n_rows)
+        blocks = data.parts.reduce(sampled, each(add))
         ridge = None if problem.ridge is None else problem.ridge[::k].copy()
 
         def factor_class(c: int) -> Cholesky:
-            p = probabilities[:, c]
-            block = self._sampled_gram(shares * p * (1 - p))
+            block = blocks[c]
             # A sample misses rare columns, so the diagonal comes from all rows.
             floor = np.maximum(diagonal[:, c] - block.diagonal(), 0) + 1e-8 * diagonal[:, c]
             floor *= block.diagonal() < 0.5 * diagonal[:, c]
@@ -204,15 +216,25 @@ class ClassBlockObjective(PenalisedLoss):
 
         return solve
 
-    def _sampled_gram(self, weights: Floats) -> Floats:
-        """X'WX from rows drawn at even intervals of the cumulative weight."""
-        totals = np.cumsum(weights + 1e-300)
-        unit = totals[-1] / self.sample_size
-        rows = np.flatnonzero(np.diff(np.floor(totals / unit + 0.5), prepend=0))
-        # Rows heavier than a unit are sure to be drawn, and keep their own weight.
-        sample = Data.of(
-            self.problem.data.matrix.take(rows), weights=np.maximum(weights[rows], unit)
-        )
-        gram = sample.moments(FULL)[0]
-        gram *= sample.total_weight
-        return gram
+
+def _class_blocks(problem: Problem, x: Floats, share_of_rows: float) -> list[Floats]:
+    matrix, shares = problem.data.matrix, problem.data.shares()
+    probabilities = problem.data.predict(problem.likelihood, x, MEAN)
+    size = max(round(share_of_rows * matrix.n_rows), 1)
+    return parallel_map(
+        lambda p: _sampled_gram(matrix, shares * p * (1 - p), size),
+        list(probabilities.T),
+        size * gram_cost(matrix),
+    )
+
+
+def _sampled_gram(matrix: Matrix, weights: Floats, size: int) -> Floats:
+    """X'WX from rows drawn at even intervals of the cumulative weight."""
+    totals = np.cumsum(weights + 1e-300)
+    unit = totals[-1] / size
+    rows = np.flatnonzero(np.diff(np.floor(totals / unit + 0.5), prepend=0))
+    # Rows heavier than a unit are sure to be drawn, and keep their own weight.
+    sample = Data.of(matrix.take(rows), weights=np.maximum(weights[rows], unit))
+    gram = sample.moments(FULL)[0]
+    gram *= sample.total_weight
+    return gram

@@ -1,11 +1,14 @@
 """A likelihood on data with penalties and bounds: everything that defines an optimum."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
-from typing import NamedTuple
+from functools import partial
+from operator import attrgetter
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
-from fastglm.core._scan import dot, summarize
+from fastglm.core._scan import dot
 from fastglm.core.types import Floats, Indices
 from fastglm.design._matrix import Matrix
 from fastglm.families._likelihoods import Likelihood
@@ -15,6 +18,8 @@ from fastglm.linear.data import Data
 
 # Wide sparse data, such as text, carry their signal in rare columns, which a unit prior mutes.
 WIDE_SPARSE_VARIANCE = 2.0
+
+Result = TypeVar("Result")
 
 
 class Penalty(NamedTuple):
@@ -27,6 +32,12 @@ class Penalty(NamedTuple):
 
 
 RIDGE = Penalty()
+NO_DATA: Any = None
+y_of, offset_of = attrgetter("y"), attrgetter("offset")
+
+
+def _without_columns(n_cuts: int, data: Data) -> Data:
+    return replace(data, matrix=Matrix(data.matrix.n_rows).widened(n_cuts))
 
 
 @dataclass(slots=True)
@@ -94,6 +105,11 @@ class Problem:
         n_rows = max(self.data.matrix.n_rows, self.data.total_weight)
         return len(self.columns) - self.intercept >= n_rows
 
+    def by_part(self, function: Callable[..., Result], *others: Any) -> Callable[[Data], Result]:
+        """Turn a function of a problem into one of a part of its data, which can be sent to it."""
+        bare = Problem(NO_DATA, self.distribution, self.link, self.likelihood, self.columns)
+        return lambda part: function(replace(bare, data=part), *others)
+
     def penalised(self, columns: Indices, alpha: float, penalty: Penalty) -> "Problem":
         if not alpha:
             return replace(self, columns=columns, ridge=None, lasso=None)
@@ -106,8 +122,8 @@ class Problem:
 
     def without_columns(self) -> "Problem":
         """The model of the intercept or the thresholds alone."""
-        matrix = Matrix(self.data.matrix.n_rows).widened(self.likelihood.n_cuts)
-        data, columns = replace(self.data, matrix=matrix), np.arange(int(self.intercept))
+        data = self.data.rebuild(partial(_without_columns, self.likelihood.n_cuts))
+        columns = np.arange(int(self.intercept))
         return Problem(data, self.distribution, self.link, self.likelihood, columns)
 
     def intercepts(self, coef: Floats) -> Floats:
@@ -153,9 +169,7 @@ class Problem:
             k = self.likelihood.n_cuts + 2
         if k == 1:
             return np.array([data.y_total() / data.total_weight])
-        if self.y.ndim == 1:
-            return np.bincount(self.y.astype(np.intp), data.weights, k) / data.total_weight
-        return data.average(self.y)
+        return data.outcome_totals(k) / data.total_weight
 
     def null_start(self) -> Floats:
         """The intercept-only fit: exact without an offset, else near it."""
@@ -169,21 +183,21 @@ class Problem:
             shares[shares == 0] = 0.5 / data.matrix.n_rows
             below = (shares.cumsum()[:-1] / shares.sum()).clip(1e-300, 1 - 1e-16)
             first, *others = map(LINKS[self.link].predictor, below.tolist())
-            coef[0] = -first - (0 if data.offset is None else data.average(data.offset)[0])
+            coef[0] = -first - (0 if data.offset is None else data.mean_of(offset_of)[0])
             coef[self.cuts] = np.subtract(others, first)
             return coef
         if k > 1:
             means = self.mean_y()
             start = np.log(np.maximum(means, 1e-300)) if self.likelihood.coupled else means
-            start = start if data.offset is None else start - data.average(data.offset)
+            start = start if data.offset is None else start - data.mean_of(offset_of)
             coef[:k] = start - start.mean() * self.likelihood.coupled
             return coef
         coef[0] = self.typical_predictor()
         if data.offset is not None:
-            low, high, total = summarize(data.offset, data.weights)
+            low, high, total = data.range_of(offset_of)
             if self.link == "log" and not isinstance(self.distribution, Binomial):
-                rates = np.exp(data.offset - high)
-                coef[0] -= high + np.log(summarize(rates, data.weights)[2] / data.total_weight)
+                rate = data.mean_of(lambda part: np.exp(offset_of(part) - high))[0]
+                coef[0] -= high + np.log(rate)
             else:
                 coef[0] -= total / data.total_weight if low < high else low
         return coef
@@ -192,7 +206,8 @@ class Problem:
         """The link of y's mean, or of a mean near it that the link can give."""
         link, mean = LINKS[self.link], self.data.y_total() / self.data.total_weight
         if not link.low < mean < link.high or (link.name == "inverse" and mean == 0):
-            mean = 0.5 if link.high == 1 else float(self.data.average(abs(self.y))[0]) or 1.0
+            size = self.data.mean_of(lambda part: abs(y_of(part)))
+            mean = 0.5 if link.high == 1 else float(size[0]) or 1.0
         return link.predictor(mean)
 
     def weak_ridge(self) -> tuple[float, Floats]:
@@ -214,7 +229,7 @@ class Problem:
             )
         if distribution.name in ("binomial", "negative_binomial", "user-defined"):
             return 1.0
-        variance = float(self.data.average((self.y - mean) ** 2)[0])
+        variance = float(self.data.mean_of(lambda part: (y_of(part) - mean) ** 2)[0])
         return (variance or mean**2 or 1.0) / distribution.variance(mean)
 
     def _squared_scales(self) -> Floats:

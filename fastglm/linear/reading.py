@@ -1,8 +1,11 @@
 """From the arguments of `fit` to a problem."""
 
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple, NoReturn
 
+import numpy as np
+
+from fastglm.backends.parts import is_dask
 from fastglm.core.checks import check_not_empty
 from fastglm.core.errors import InputError, ParameterError
 from fastglm.core.estimator import describe_input
@@ -10,7 +13,7 @@ from fastglm.core.resources import ALWAYS_FITS, require_memory
 from fastglm.core.types import Array, Floats, Indices, Mask
 from fastglm.design._matrix import Matrix
 from fastglm.design.missing import incomplete_rows
-from fastglm.design.schema import Schema, learn_schema, listed_factors
+from fastglm.design.schema import Schema, learn_schema, listed_factors, refuse_overflow
 from fastglm.design.tables import Table, as_table
 from fastglm.families.distributions import Distribution
 from fastglm.linear.data import Data
@@ -21,6 +24,7 @@ from fastglm.linear.problem import Problem
 
 if TYPE_CHECKING:
     from fastglm.design.formula import Formula
+    from fastglm.design.formula_terms import Draft
 
 # L-BFGS keeps about this many vectors of coefficients.
 VECTORS_PER_FIT = 32
@@ -57,6 +61,14 @@ class Posed:
     # As it was passed, or from the formula.
     y: Any
 
+    def check_finite(self) -> None:
+        schema = self.schema
+        self.problem.data.parts.check(lambda part: schema.check_finite(part.matrix))
+
+    def refuse_non_finite(self) -> NoReturn:
+        self.check_finite()
+        refuse_overflow()
+
 
 class Reader(LinearParameters):
     def _read_response(
@@ -66,24 +78,16 @@ class Reader(LinearParameters):
 
     def _pose(self, X: Any, y: Any, sample_weight: Any, offset: Any, batch: Batch | None) -> Posed:
         """Check the input, and learn its schema unless an earlier fit has."""
+        if type(X) is not np.ndarray and is_dask(X):
+            from fastglm.linear.partitioned_reading import pose_partitions
+
+            return pose_partitions(self, X, y, sample_weight, offset, batch)
         if batch and batch.earlier:
             return self._pose_again(X, y, sample_weight, offset, batch, batch.earlier)
-        table, draft, dropped = as_table(X), None, None
+        table = as_table(X)
         check_not_empty(table.n_rows, table.n_columns)
-        roles, intercept = self._find_roles(table, offset), self.fit_intercept
-        if self.formula is not None:
-            from fastglm.design.formula_terms import learn_formula, parse_formula
-
-            draft = parse_formula(self.formula, table, roles, self.categorical, self.missing)
-            y = draft.formula.read_response(X, table, y)
-            intercept = intercept and draft.formula.intercept
-            if offset is not None and "offset" in draft.formula.role_nodes:
-                raise ParameterError(
-                    "An offset was passed to fit, and the formula has one. Use one."
-                )
-        if self.missing == "drop":
-            incomplete = self._incomplete_rows(table, roles, draft and draft.formula)
-            dropped = dropped_rows(incomplete, y, sample_weight, offset)
+        roles, draft, intercept = self._plan(table, offset)
+        y, dropped = self._open(X, table, roles, draft and draft.formula, y, sample_weight, offset)
         weights = read_weights(table, roles, sample_weight, dropped)
         response = self._read_response(y, table.n_rows, weights, batch)
         weights, results, streaming = response.weights, response.results, batch is not None
@@ -96,12 +100,35 @@ class Reader(LinearParameters):
                 table, roles, self.categorical, weights, streaming, self.missing, self.base_levels
             )
         else:
+            from fastglm.design.formula_columns import learn_formula
+
             made, schema, matrix = learn_formula(
                 draft, table, weights, intercept, self.base_levels, streaming
             )
             table, formula, roles = made, made.formula, schema.roles
         problem = self._problem(table, roles, schema, matrix, response, offset, intercept)
         return Posed(schema, problem, results, formula, table.n_rows, y)
+
+    def _plan(self, table: Table, offset: Any) -> tuple[dict[str, int], "Draft | None", bool]:
+        """What the columns alone decide: their roles, the formula, and whether to add ones."""
+        roles = self._find_roles(table, offset)
+        if self.formula is None:
+            return roles, None, self.fit_intercept
+        from fastglm.design.formula_terms import parse_formula
+
+        draft = parse_formula(self.formula, table, roles, self.categorical, self.missing)
+        if offset is not None and "offset" in draft.formula.role_nodes:
+            raise ParameterError("An offset was passed to fit, and the formula has one. Use one.")
+        return roles, draft, self.fit_intercept and draft.formula.intercept
+
+    def _open(
+        self, X: Any, table: Table, roles: dict[str, int], formula: Any, y: Any, *others: Any
+    ) -> tuple[Any, Mask | None]:
+        """y, and the rows that are dropped for a gap in it, in X or in the other arguments."""
+        y = y if formula is None else formula.read_response(X, table, y)
+        if self.missing != "drop":
+            return y, None
+        return y, dropped_rows(self._incomplete_rows(table, roles, formula), y, *others)
 
     def _pose_again(
         self, X: Any, y: Any, sample_weight: Any, offset: Any, batch: Batch, earlier: Predictor

@@ -2,10 +2,13 @@
 
 import math
 from dataclasses import KW_ONLY, dataclass
+from functools import partial
 from typing import Any, ClassVar, Literal, Self
 
 import numpy as np
 
+from fastglm.backends.lazy import lazy_output
+from fastglm.backends.parts import in_parts, is_dask
 from fastglm.core.checks import (
     as_array,
     as_floats,
@@ -27,6 +30,7 @@ from fastglm.families.distributions import (
     POISSON,
     Distribution,
     NegativeBinomial,
+    Sizes,
     as_distribution,
 )
 from fastglm.families.links import LINKS
@@ -35,7 +39,7 @@ from fastglm.linear.data import Data
 from fastglm.linear.fitting import Fit, fit_coefficients
 from fastglm.linear.model import LinearModel
 from fastglm.linear.predictor import Predictor
-from fastglm.linear.problem import Problem
+from fastglm.linear.problem import Problem, y_of
 from fastglm.linear.reading import Batch, Response
 from fastglm.linear.strategy import Settings
 
@@ -78,20 +82,18 @@ class Regressor(LinearModel):
 
     def _describe(self, fit: Fit, predictor: Predictor, results: dict[str, Any]) -> None:
         problem, data = fit.problem, fit.problem.data
-        distribution, deviance, y = problem.distribution, fit.deviance, problem.y
+        distribution, deviance = problem.distribution, fit.deviance
         results.update(_model=(distribution, problem.link), deviance_=deviance)
-        if y.ndim == 1:
-            log_likelihood = distribution.log_likelihood(
-                y, data.weights, data.total_weight, deviance
-            )
+        row_total = data.parts.reduce(lambda part: distribution.row_total(y_of(part), part.weights))
+        sizes = Sizes(data.matrix.n_rows, data.total_weight, row_total)
+        if problem.likelihood.y_width == 1:
+            results["log_likelihood_"] = distribution.log_likelihood(sizes, deviance)
         else:
             # Each target has a variance of its own.
-            residuals = y - data.predict(problem.likelihood, fit.minimum.x, MEAN)
-            log_likelihood = sum(
-                distribution.log_likelihood(y, data.weights, data.total_weight, deviance)
-                for deviance in data.total_weight * data.average(residuals**2)
+            squares = data.mean_of(problem.by_part(_squared_errors, fit.minimum.x))
+            results["log_likelihood_"] = sum(
+                distribution.log_likelihood(sizes, own) for own in data.total_weight * squares
             )
-        results["log_likelihood_"] = log_likelihood
         if isinstance(distribution, NegativeBinomial):
             results["dispersion_"] = distribution.dispersion
 
@@ -108,15 +110,30 @@ class Regressor(LinearModel):
     def predict(self, X: Any, offset: Any = None) -> Floats:
         """The mean of y for each row. `offset=0` gives rates, whatever offset the fit had."""
         means = self._predict(X, offset, MEAN)
-        return means[:, None] if means.ndim == 1 and not self.__dict__["_flat"] else means
+        if means.ndim == 2 or self.__dict__["_flat"]:
+            return means
+        return lazy_output(self, "predict", X, {"offset": offset}) if is_dask(X) else means[:, None]
 
     def score(self, X: Any, y: Any = None, sample_weight: Any = None, offset: Any = None) -> float:
         """D^2: the share of the intercept-only deviance that is explained; R^2 for least squares.
 
         Several targets give the mean of their scores.
         """
-        eta, offset, weights, rows, n_rows, y = self._rows_to_score(X, y, sample_weight, offset)
+        self._fitted()
+        blocks = in_parts(X, reads_once=False, y=y, sample_weight=sample_weight, offset=offset)
+        scored = blocks.map(lambda block: self._scored(**block)).shelved()
         distribution, link = self.__dict__["_model"]
+        scores = []
+        for c in range(self._fitted().coef.shape[1]):
+            null, fitted = (Data.joining(scored.map(partial(_target, c, at))) for at in (2, 3))
+            problem = Problem(null, distribution, link, distribution.likelihood(link), np.arange(1))
+            scores.append(_explained_share(problem, fitted))
+        return float(np.mean(scores))
+
+    def _scored(self, X: Any, y: Any, sample_weight: Any, offset: Any) -> tuple[Any, ...]:
+        """y, the weights, the offset and the linear predictors of the rows with weight."""
+        eta, offset, weights, rows, n_rows, y = self._rows_to_score(X, y, sample_weight, offset)
+        distribution = self.__dict__["_model"][0]
         paired = distribution == BINOMIAL and np.shape(y)[1:] == (2,)
         y = as_target(y, n_rows, matrix_allowed=paired or not self._has_flat_coef)
         y = y if rows is None else y[rows]
@@ -127,17 +144,7 @@ class Regressor(LinearModel):
         y = _as_outcome(y, distribution, rows)[0]
         if y.shape != eta.shape:
             raise InputError(f"y has shape {y.shape}, but the model predicts {eta.shape}.")
-
-        def target(values: Floats, c: int) -> Floats:
-            return np.ascontiguousarray(values.reshape(len(values), -1)[:, c])
-
-        scores = []
-        for c in range(y.size // len(y)):
-            null = None if offset is None else target(offset, c)
-            data = Data.of(Matrix(len(y)), target(y, c), weights, null)
-            problem = Problem(data, distribution, link, distribution.likelihood(link), np.arange(1))
-            scores.append(_explained_share(problem, target(eta, c)))
-        return float(np.mean(scores))
+        return y, weights, offset, eta
 
     def __sklearn_tags__(self) -> Any:
         tags, distribution = super().__sklearn_tags__(), self._distribution()
@@ -169,11 +176,23 @@ def _as_outcome(
     return y, low, high
 
 
-def _explained_share(null: Problem, eta: Floats) -> float:
-    data = null.data
-    fitted = Data(data.matrix, data.y, data.weights, eta, data.total_weight)
-    loss = fitted.sums(null.likelihood, np.zeros(1), NO_CURVATURE).loss
-    low, high, _ = finite_range(null.y, "y")
+def _squared_errors(problem: Problem, x: Floats) -> Floats:
+    return (problem.y - problem.data.predict(problem.likelihood, x, MEAN)) ** 2
+
+
+def _target(c: int, offset_at: int, scored: tuple[Any, ...]) -> Data:
+    """One column of y, with no columns of X."""
+    y, offset = (
+        None if values is None else np.ascontiguousarray(values.reshape(len(values), -1)[:, c])
+        for values in (scored[0], scored[offset_at])
+    )
+    return Data.of(Matrix(len(scored[0])), y, scored[1], offset)
+
+
+def _explained_share(null: Problem, fitted: Data) -> float:
+    """`fitted` has the model's linear predictors as its offset."""
+    data, loss = null.data, fitted.sums(null.likelihood, np.zeros(1), NO_CURVATURE).loss
+    low, high, _ = data.range_of(y_of)
     if low == high and (
         data.offset is None or low in (null.distribution.low, null.distribution.high)
     ):

@@ -1,9 +1,13 @@
 """Separation: directions in which the likelihood rises for ever."""
 
 from dataclasses import replace
+from functools import reduce
+from operator import add
+from typing import Any
 
 import numpy as np
 
+from fastglm.backends.parts import each
 from fastglm.backends.threads import share_out
 from fastglm.core.resources import require_memory
 from fastglm.core.types import Floats, Indices, Mask
@@ -14,7 +18,7 @@ from fastglm.linear._passes import DIAGONAL, FULL, MEAN
 from fastglm.linear.aliasing import find_aliased, null_combinations
 from fastglm.linear.data import Data
 from fastglm.linear.objectives import softmax_hessian
-from fastglm.linear.problem import Problem
+from fastglm.linear.problem import Problem, offset_of
 from fastglm.linear.strategy import MAX_MATRIX_SIZE
 from fastglm.linear.thresholds import among_cuts, bordered_gram, by_cut
 from fastglm.optim._cholesky import Cholesky
@@ -34,7 +38,7 @@ def _reaches_one(problem: Problem) -> bool:
 
 def separating_alone(problem: Problem) -> Indices:
     """The columns that, by one threshold on their own values, split off an outcome."""
-    if problem.y.ndim > 1:
+    if problem.likelihood.y_width > 1:
         return NO_COLUMNS
     sample = problem.data.sample(0)
     if sample is not problem.data:
@@ -46,8 +50,11 @@ def separating_alone(problem: Problem) -> Indices:
     return np.flatnonzero(splits & varies)
 
 
-def _compare_ranges(problem: Problem) -> tuple[Mask, Mask]:
-    """For each column, whether some outcome lies wholly to one side, and whether it varies."""
+_merge_ranges = each(np.minimum, np.maximum, add, add)
+
+
+def _ranges(problem: Problem) -> tuple[Floats, ...]:
+    """By outcome: each column's least and greatest stored value, how many it has, and the rows."""
     matrix, y = problem.data.matrix, problem.y
     coupled, ordered = problem.likelihood.coupled, problem.likelihood.ordered
     n_groups = problem.likelihood.predictors if coupled else 3
@@ -58,7 +65,7 @@ def _compare_ranges(problem: Problem) -> tuple[Mask, Mask]:
         ranges[0], ranges[1] = np.inf, -np.inf
         return ranges, np.zeros(n_groups)
 
-    def add(state: tuple[Floats, Floats], start: int, stop: int) -> None:
+    def widen(state: tuple[Floats, Floats], start: int, stop: int) -> None:
         part = y[start:stop]
         if not (coupled or ordered):
             # 0: the mean may fall for ever; 2: it may rise for ever; 1: it must stay.
@@ -68,11 +75,15 @@ def _compare_ranges(problem: Problem) -> tuple[Mask, Mask]:
         state[1][:] += np.bincount(groups, minlength=n_groups)
 
     row_cost = 5 + matrix.n_dense + 2 * matrix.entries_per_row
-    shares = share_out(len(y), row_cost, new, add, state_cost=6 * n_groups * matrix.n_columns)
-    (low, high, stored), sizes = shares[0]
-    for (other_low, other_high, other_stored), other_sizes in shares[1:]:
-        low, high = np.minimum(low, other_low), np.maximum(high, other_high)
-        stored, sizes = stored + other_stored, sizes + other_sizes
+    shares = share_out(len(y), row_cost, new, widen, state_cost=6 * n_groups * matrix.n_columns)
+    return reduce(_merge_ranges, ((*ranges, sizes) for ranges, sizes in shares))
+
+
+def _compare_ranges(problem: Problem) -> tuple[Mask, Mask]:
+    """For each column, whether some outcome lies wholly to one side, and whether it varies."""
+    coupled, ordered = problem.likelihood.coupled, problem.likelihood.ordered
+    ranges: Any = problem.data.parts.reduce(problem.by_part(_ranges), _merge_ranges)
+    low, high, stored, sizes = ranges
     has_zeros = stored < sizes[:, None]
     low, high = np.where(has_zeros & (low > 0), 0, low), np.where(has_zeros & (high < 0), 0, high)
 
@@ -108,29 +119,19 @@ def left_to_certain_rows(problem: Problem, x: Floats, certainty: float, rounding
     Near the optimum, that is what separation looks like. An outcome counts as certain if the
     alternative's fitted mean is below `certainty` times its usual one.
     """
-    data, y, k = problem.data, problem.y, problem.likelihood.predictors
-    require_memory(32 * len(y) * k, "The search for separation", "Set alpha above 0 to skip it.")
+    data, n_rows = problem.data, problem.data.matrix.n_rows
     if problem.likelihood.ordered:
         return _left_by_sides(problem, x, certainty)
-    means = data.predict(problem.likelihood, x, MEAN)
-    usual, limit = problem.mean_y(), np.array(certainty)
-    if data.weights is not None:
-        # The solver leaves light rows less converged.
-        limit = np.minimum(certainty * data.weights.mean() / data.weights, 1e-2)
+    limits = x, certainty, problem.mean_y(), data.total_weight / n_rows
     if problem.likelihood.coupled:
-        absent = y[:, None] != np.arange(k) if y.ndim == 1 else y == 0
-        return _left_by_classes(problem, absent & (means < limit[..., None] * usual))
-    certain = (y == 0) & (means < limit * usual)
-    if _reaches_one(problem):
-        certain |= (y == 1) & (1 - means < limit * (1 - usual))
-    slopes = problem.columns[problem.intercept :]
-    if not certain.any():
+        return _left_by_classes(problem, data.rebuild(problem.by_part(_doubtful_classes, *limits)))
+    doubtful = data.rebuild(problem.by_part(_doubtful_rows, *limits))
+    if doubtful.matrix.n_rows == n_rows:
         return NO_COLUMNS
-    if certain.all():
-        return slopes
-    doubtful = data.take(np.flatnonzero(~certain))
+    if not doubtful.matrix.n_rows:
+        return problem.columns[problem.intercept :]
     if data.matrix.n_columns > MAX_MATRIX_SIZE:
-        return _left_without_matrix(problem, doubtful.moments(DIAGONAL)[1], len(y) - certain.sum())
+        return _left_without_matrix(problem, doubtful.moments(DIAGONAL)[1], doubtful.matrix.n_rows)
     sample = doubtful.sample(4 * len(problem.columns))
     for rows in [doubtful] if sample is doubtful else [sample, doubtful]:
         gram = rows.moments(FULL)[0]
@@ -141,19 +142,50 @@ def left_to_certain_rows(problem: Problem, x: Floats, certainty: float, rounding
     return involved_columns(problem, null_combinations(gram, factor, problem.columns[aliased]))
 
 
-def _left_by_classes(problem: Problem, certain: Mask) -> Indices:
-    """The same for softmax, where it is a class within a row that can be ruled out."""
-    if not certain.any():
-        return NO_COLUMNS
-    data, k = problem.data, problem.likelihood.predictors
+def _require_room(problem: Problem) -> None:
+    n_bytes = 32 * len(problem.y) * problem.likelihood.predictors
+    require_memory(n_bytes, "The search for separation", "Set alpha above 0 to skip it.")
+
+
+def _certain(
+    problem: Problem, x: Floats, certainty: float, usual: Floats, mean_weight: float
+) -> Mask:
+    """Which rows' outcomes are certain; for softmax, which classes each row has ruled out."""
+    _require_room(problem)
+    data, y = problem.data, problem.y
+    means, limit = data.predict(problem.likelihood, x, MEAN), np.array(certainty)
+    if data.weights is not None:
+        # The solver leaves light rows less converged.
+        limit = np.minimum(certainty * mean_weight / data.weights, 1e-2)
+    if problem.likelihood.coupled:
+        absent = y[:, None] != np.arange(len(usual)) if y.ndim == 1 else y == 0
+        return absent & (means < limit[..., None] * usual)
+    certain = (y == 0) & (means < limit * usual)
+    if _reaches_one(problem):
+        certain |= (y == 1) & (1 - means < limit * (1 - usual))
+    return certain
+
+
+def _doubtful_rows(problem: Problem, *limits: Any) -> Data:
+    certain = _certain(problem, *limits)
+    return problem.data.take(np.flatnonzero(~certain)) if certain.any() else problem.data
+
+
+def _doubtful_classes(problem: Problem, *limits: Any) -> Data:
     # At zero coefficients, this offset makes the remaining classes equally likely.
-    doubtful = replace(data, offset=np.where(certain, -1000.0, 0.0))
-    zeros = np.zeros(k * data.matrix.n_columns)
+    return replace(problem.data, offset=np.where(_certain(problem, *limits), -1000.0, 0.0))
+
+
+def _left_by_classes(problem: Problem, doubtful: Data) -> Indices:
+    """The same for softmax, where it is a class within a row that can be ruled out."""
+    n_certain = doubtful.parts.reduce(lambda part: np.count_nonzero(offset_of(part)))
+    if not n_certain:
+        return NO_COLUMNS
+    matrix, k = problem.data.matrix, problem.likelihood.predictors
+    zeros = np.zeros(k * matrix.n_columns)
     if len(zeros) > MAX_MATRIX_SIZE:
         diagonal = doubtful.sums(problem.likelihood, zeros, DIAGONAL).curvature[1]
-        return _left_without_matrix(
-            problem, diagonal, (certain.size - certain.sum() - len(certain)) / (k - 1)
-        )
+        return _left_without_matrix(problem, diagonal, matrix.n_rows - n_certain / (k - 1))
 
     # Holding the first class still removes the freedom that every softmax has.
     order = (problem.columns[:, None] * k + np.arange(1, k)).ravel()
@@ -164,25 +196,30 @@ def _left_by_classes(problem: Problem, certain: Mask) -> Indices:
 
 def _left_by_sides(problem: Problem, x: Floats, certainty: float) -> Indices:
     """The same for ordered classes, where each of a row's two thresholds can be ruled out."""
-    n_cuts, sample = problem.likelihood.n_cuts, problem.data.sample(4 * len(x))
+    sample = problem.data.sample(4 * len(x))
     for data in [sample] if sample is problem.data else [sample, problem.data]:
-        assert data.y is not None
-        pulls = abs(data.row_terms(problem.likelihood, x).coupling[[UPPER, LOWER]])
-        shares = data.shares()
-        limit = np.minimum(certainty / len(shares), 1e-2 * shares)
-        upper, lower = (pulls >= limit).astype(np.float64)
+        sides = problem.by_part(_doubtful_sides, x, certainty / data.matrix.n_rows)
+        hessian, n_doubtful = data.parts.reduce(sides, each(add))
         if len(x) > MAX_MATRIX_SIZE:
-            diagonal = Data.of(data.matrix, weights=upper + lower + 1e-300).moments(DIAGONAL)[1]
-            return _left_without_matrix(
-                problem, diagonal * (diagonal > 1e-200), (upper + lower).sum()
-            )
-        border = -by_cut(data.y, upper, lower, n_cuts)
-        corner = among_cuts(data.y, upper, lower, 0 * upper, n_cuts)
-        hessian = bordered_gram(data.matrix, upper + lower, border, corner)
+            return _left_without_matrix(problem, hessian, n_doubtful)
         factor = Cholesky(hessian, problem.free, floor=1e-11, drop=True)
         if factor.least_pivot >= 1e-11:
             return NO_COLUMNS
     return _left_undetermined(problem, hessian, factor, problem.free)
+
+
+def _doubtful_sides(problem: Problem, x: Floats, least_pull: float) -> tuple[Floats, float]:
+    """The Hessian, or just its diagonal, if each side that pulls had weight 1; and their number."""
+    _require_room(problem)
+    data, y, n_cuts = problem.data, problem.y, problem.likelihood.n_cuts
+    pulls = abs(data.row_terms(problem.likelihood, x).coupling[[UPPER, LOWER]])
+    upper, lower = (pulls >= np.minimum(least_pull, 1e-2 * data.shares())).astype(np.float64)
+    both = upper + lower
+    if len(x) > MAX_MATRIX_SIZE:
+        return Data(data.matrix, None, both, None, 1.0).moments(DIAGONAL)[1], both.sum()
+    border = -by_cut(y, upper, lower, n_cuts)
+    corner = among_cuts(y, upper, lower, 0 * upper, n_cuts)
+    return bordered_gram(data.matrix, both, border, corner), both.sum()
 
 
 def _left_undetermined(

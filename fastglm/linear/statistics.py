@@ -9,7 +9,7 @@ from fastglm.core.errors import InputError
 from fastglm.core.types import Floats, Indices
 from fastglm.linear.fitting import Fit
 from fastglm.linear.predictor import Predictor
-from fastglm.linear.problem import Problem
+from fastglm.linear.problem import Problem, y_of
 from fastglm.linear.reading import Batch, Reader
 
 if TYPE_CHECKING:
@@ -57,8 +57,9 @@ class Record:
 
 
 def totals_of(problem: Problem) -> tuple[int, float, float]:
-    data, y = problem.data, problem.y
-    return data.matrix.n_rows, data.total_weight, data.y_total() if y.ndim == 1 else summarize(y)[2]
+    data, is_vector = problem.data, problem.likelihood.y_width == 1
+    y_total = data.y_total() if is_vector else data.parts.reduce(lambda p: summarize(y_of(p))[2])
+    return data.matrix.n_rows, data.total_weight, y_total
 
 
 class Statistics(Reader):

@@ -1,11 +1,14 @@
 """The R of a QR factorisation of the weighted rows, for columns too alike for X'WX to resolve."""
 
+from collections.abc import Callable
+
 import numpy as np
 
 from fastglm.backends.threads import serial_blas, share_out
 from fastglm.core.types import Floats, Indices
 from fastglm.design._matrix import Matrix
 from fastglm.design._tile import read_rows
+from fastglm.linear.data import Data
 from fastglm.optim.objective import Solve
 
 # A Cholesky pivot below this share of its diagonal has lost over half its digits.
@@ -17,9 +20,19 @@ def _reduce(*blocks: Floats) -> Floats:
 
 
 def triangular_factor(
-    matrix: Matrix, weights: Floats, columns: Indices, ridge: Floats | None = None
+    data: Data,
+    columns: Indices,
+    ridge: Floats | None = None,
+    weights: Callable[[Data], Floats] = Data.shares,
 ) -> Floats:
     """R with R'R = (X'WX + diag(ridge))[columns, columns], a block of rows at a time."""
+    upper = data.parts.reduce(lambda part: _factor(part.matrix, weights(part), columns), _reduce)
+    diagonal = np.zeros(len(columns)) if ridge is None else np.sqrt(ridge[columns])
+    with serial_blas():
+        return _reduce(upper, np.diag(diagonal))
+
+
+def _factor(matrix: Matrix, weights: Floats, columns: Indices) -> Floats:
     size = len(columns)
     block_rows = max(size, min(1024, 2**22 // matrix.n_columns))
     roots = np.sqrt(weights)
@@ -31,10 +44,9 @@ def triangular_factor(
             state[:] = [_reduce(*state, rows)]
 
     n_blocks = -(-matrix.n_rows // block_rows)
-    diagonal = np.zeros(size) if ridge is None else np.sqrt(ridge[columns])
     with serial_blas():
         shares: list[list[Floats]] = share_out(n_blocks, 0.2 * block_rows * size**2, list, add)
-        return _reduce(*(share[0] for share in shares), np.diag(diagonal))
+        return _reduce(*(share[0] for share in shares))
 
 
 def triangular_solver(upper: Floats, columns: Indices) -> Solve:

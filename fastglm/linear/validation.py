@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
+from functools import partial
 from numbers import Integral
 from threading import Event
 from typing import Any
@@ -9,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from fastglm.backends.threads import parallel_map
-from fastglm.core._scan import dot
+from fastglm.core._scan import count_between, dot
 from fastglm.core.checks import as_array
 from fastglm.core.errors import InputError, ParameterError
 from fastglm.core.types import Floats, Indices
@@ -20,10 +21,12 @@ from fastglm.linear.homotopy import Homotopy
 from fastglm.linear.objectives import symmetric
 from fastglm.linear.parameters import FOLDS
 from fastglm.linear.paths import warn_of_short_fits
-from fastglm.linear.problem import Problem
+from fastglm.linear.problem import Problem, y_of
 
 # The rows to train on and those to score, as positions among the problem's rows.
 Split = tuple[Indices, Indices]
+# Makes those two sets of rows.
+Fold = Callable[[], tuple[Data, Data]]
 
 
 @dataclass
@@ -49,29 +52,55 @@ class CrossValidation:
 
 
 def _has_classes(problem: Problem) -> bool:
-    likelihood, y = problem.likelihood, problem.y
-    if problem.distribution is BINOMIAL:
-        return bool((y * (1 - y) == 0).all())
-    return y.ndim == 1 and (likelihood.coupled or likelihood.ordered)
+    likelihood = problem.likelihood
+    if problem.distribution == BINOMIAL:
+        return not problem.data.parts.reduce(lambda part: count_between(y_of(part), 0, 1))
+    return likelihood.y_width == 1 and (likelihood.coupled or likelihood.ordered)
 
 
-def stratified_splits(problem: Problem, n_folds: int, rng: np.random.Generator) -> list[Split]:
+def deal_folds(y: Floats, has_classes: bool, n_folds: int, rng: np.random.Generator) -> Indices:
     """Shuffle the rows, sort them by y, and deal each run of `n_folds` out in a random order."""
-    y, n_rows = problem.y, len(problem.y)
-    if n_rows < n_folds:
-        raise InputError(f"cv={n_folds} needs as many rows, but there are {n_rows} sample(s).")
+    n_rows = len(y)
     order, folds = rng.permutation(n_rows), np.empty(n_rows, dtype=np.intp)
     order = order[np.argsort((y if y.ndim == 1 else y.argmax(axis=1))[order], kind="stable")]
     dealt = np.resize(np.arange(n_folds), (-(-n_rows // n_folds), n_folds))
-    if _has_classes(problem):
+    if has_classes:
         # Dealt strictly in turn, a class of two rows lands in two folds; one row is never held out.
         classes = y.astype(np.intp)
         folds[order] = dealt.ravel()[:n_rows]
         folds[np.bincount(classes)[classes] == 1] = -1
     else:
         folds[order] = rng.permuted(dealt, axis=1).ravel()[:n_rows]
-    splits = [(np.flatnonzero(folds != f), np.flatnonzero(folds == f)) for f in range(n_folds)]
-    return [split for split in splits if len(split[1])]
+    return folds
+
+
+def stratified_folds(problem: Problem, n_folds: int, rng: np.random.Generator) -> list[Fold]:
+    data, has_classes = problem.data, _has_classes(problem)
+    if (n_rows := data.matrix.n_rows) < n_folds:
+        raise InputError(f"cv={n_folds} needs as many rows, but there are {n_rows} sample(s).")
+    seed = int(rng.integers(2**62)) if data.is_partitioned else None
+
+    def deal(part: Data, number: int) -> tuple[Data, Indices]:
+        own = rng if seed is None else np.random.default_rng([seed, number])
+        folds = deal_folds(y_of(part), has_classes, n_folds, own)
+        # Else every partition's spare rows would go to the first folds.
+        return part, np.where(folds < 0, -1, (folds + number) % n_folds)
+
+    def make(fold: int) -> tuple[Data, Data]:
+        train, test = (
+            Data.joining(dealt.map(partial(_side, fold, held))) for held in (False, True)
+        )
+        return train, test
+
+    dealt = data.parts.map_numbered(deal).shelved()
+    sizes = dealt.reduce(lambda part: np.bincount(part[1] + 1, minlength=n_folds + 1)[1:])
+    if not sizes.any():
+        raise InputError("cv has no rows to hold out, since no class has two in one place.")
+    return [partial(make, fold) for fold in np.flatnonzero(sizes).tolist()]
+
+
+def _side(fold: int, is_held_out: bool, dealt: tuple[Data, Indices]) -> Data:
+    return dealt[0].take(np.flatnonzero((dealt[1] == fold) == is_held_out))
 
 
 def given_splits(cv: Any, X: Any, y: Any, n_rows: int, present: Indices | None) -> list[Split]:
@@ -99,12 +128,17 @@ def given_splits(cv: Any, X: Any, y: Any, n_rows: int, present: Indices | None) 
     return splits
 
 
-def splits_for(
+def folds_for(
     cv: Any, problem: Problem, X: Any, y: Any, n_rows: int, rng: np.random.Generator
-) -> list[Split]:
+) -> list[Fold]:
     if cv is None or isinstance(cv, Integral):
-        return stratified_splits(problem, FOLDS if cv is None else int(cv), rng)
-    return given_splits(cv, X, y, n_rows, problem.data.matrix.rows)
+        return stratified_folds(problem, FOLDS if cv is None else int(cv), rng)
+
+    def make(split: Split) -> tuple[Data, Data]:
+        return _rows_of(problem.data, split[0]), _rows_of(problem.data, split[1])
+
+    splits = given_splits(cv, X, y, n_rows, problem.data.matrix.rows)
+    return [partial(make, split) for split in splits]
 
 
 def _rows_of(data: Data, rows: Indices) -> Data:
@@ -121,7 +155,7 @@ def _rows_of(data: Data, rows: Indices) -> Data:
 def _loss_of(problem: Problem, n_uses: int) -> Callable[[Floats], float]:
     """The mean loss as a function of the coefficients."""
     data, matrix = problem.data, problem.data.matrix
-    by_passes = n_uses * matrix.n_rows * pass_cost(matrix, 1)
+    by_passes = n_uses * (matrix.n_rows * pass_cost(matrix, 1) + data.extra_cost(0))
     by_gram = matrix.n_rows * gram_cost(matrix) + n_uses * matrix.n_columns**2
 
     def by_pass(x: Floats) -> float:
@@ -142,13 +176,13 @@ def _loss_of(problem: Problem, n_uses: int) -> Callable[[Floats], float]:
     return by_expansion
 
 
-def cross_validate(whole: Homotopy, alphas: Floats, splits: list[Split]) -> CrossValidation:
+def cross_validate(whole: Homotopy, alphas: Floats, folds: list[Fold]) -> CrossValidation:
     problem, settings, short = whole.problem, whole.settings, []
     # An error or Ctrl-C in one fold stops the other threads at their next alpha.
     abandoned = Event()
 
-    def follow(split: Split) -> tuple[list[float], float]:
-        train, test = (_rows_of(problem.data, rows) for rows in split)
+    def follow(make: Fold) -> tuple[list[float], float]:
+        train, test = make()
         fold, deviances = replace(problem, data=train), []
         _require_every_class(fold)
         loss_at = _loss_of(replace(problem, data=test), len(alphas))
@@ -160,13 +194,13 @@ def cross_validate(whole: Homotopy, alphas: Floats, splits: list[Split]) -> Cros
             deviances.append(2 * loss_at(solution.x))
             if not solution.converged:
                 short.append(alphas[at])
-            if split is splits[0]:
+            if make is folds[0]:
                 settings.progress.record(solution.value, done=(at + 1) / len(alphas))
         return deviances, test.total_weight
 
-    def score(split: Split) -> tuple[list[float], float]:
+    def score(make: Fold) -> tuple[list[float], float]:
         try:
-            return ([], 0.0) if abandoned.is_set() else follow(split)
+            return ([], 0.0) if abandoned.is_set() else follow(make)
         except BaseException:
             abandoned.set()
             raise
@@ -175,7 +209,7 @@ def cross_validate(whole: Homotopy, alphas: Floats, splits: list[Split]) -> Cros
     matrix = problem.data.matrix
     cost = len(alphas) * matrix.n_rows * pass_cost(matrix, problem.likelihood.predictors) / 100
     try:
-        scores = parallel_map(score, splits, cost)
+        scores = parallel_map(score, folds, cost)
     finally:
         abandoned.set()
     losses, weights = map(np.array, zip(*scores, strict=True))
@@ -187,7 +221,7 @@ def cross_validate(whole: Homotopy, alphas: Floats, splits: list[Split]) -> Cros
         raise InputError("No alpha gave every held-out row a valid mean. Use the default link.")
     with np.errstate(all="ignore"):  # one split has no standard error
         spreads = np.average((losses - means) ** 2, axis=0, weights=weights)
-        return CrossValidation(alphas, means, np.sqrt(spreads / (len(splits) - 1)), losses)
+        return CrossValidation(alphas, means, np.sqrt(spreads / (len(folds) - 1)), losses)
 
 
 def _require_every_class(fold: Problem) -> None:

@@ -131,7 +131,7 @@ class CRFParameters(Estimator):
         for names, way_out in (
             (("pa_type", "c", "error_sensitive", "averaging"), "Use algorithm='ap' without it."),
             (("variance", "gamma"), "Use algorithm='l2sgd' without it."),
-            (("model_filename",), "CRFsuite's files cannot be read. Fit again, and pickle that."),
+            (("model_filename",), "CRFsuite's files cannot be read. Fit again, and use save."),
             (("trainer_cls",), "Use verbose=True, history_ and dev_history_."),
         ):
             for name in names:

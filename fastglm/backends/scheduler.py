@@ -1,0 +1,94 @@
+"""Dask's schedulers, local or distributed, as far as passes over partitions need them."""
+
+from collections import defaultdict
+from collections.abc import Hashable
+from functools import partial
+from typing import Any
+from uuid import uuid4
+
+import dask
+from dask.base import get_scheduler
+
+from fastglm.core.resources import fits_in_memory
+from fastglm.core.settings import thread_count
+
+Graph = dict[Hashable, Any]
+
+# Partitions are kept if they take up no more of the memory than this.
+KEPT_SHARE = 0.4
+# Nanoseconds that a worker waits between two passes, and that a local task costs.
+ROUND_TRIP, LOCAL_TASK = 8e6, 2e5
+
+
+def new_name(what: str) -> str:
+    return f"fastglm-{what}-{uuid4().hex}"
+
+
+def _same(value: Any) -> Any:
+    return value
+
+
+def literal(value: Any) -> Any:
+    """A task that gives this value. Left bare in a graph, a tuple would be searched for tasks."""
+    return (partial(_same, value),)
+
+
+class Scheduler:
+    """The one that Dask would use, but threads for bags too: the kernels release the GIL."""
+
+    def __init__(self) -> None:
+        self._get = get_scheduler() or get_scheduler(scheduler="threads")
+        owner = getattr(self._get, "__self__", None)
+        self._client: Any = owner if hasattr(owner, "who_has") else None
+        self.task_cost = ROUND_TRIP if self._client else LOCAL_TASK
+
+    def compute(self, graph: Graph, keys: list[Hashable]) -> list[Any]:
+        if self._client:
+            return list(self._get(graph, keys))
+        n_threads = dask.config.get("num_workers", None) or thread_count()
+        return list(self._get(graph, keys, num_workers=n_threads))
+
+    def persist(self, graph: Graph, keys: list[Hashable]) -> Graph:
+        if not self._client:
+            return dict(zip(keys, map(literal, self.compute(graph, keys)), strict=True))
+        held = {key: graph[key] for key in keys if self.holds([graph[key]])}
+        wanted = [key for key in keys if key not in held]
+        futures = self._get(graph, wanted, sync=False) if wanted else []
+        return held | dict(zip(wanted, futures, strict=True))
+
+    def holds(self, tasks: list[Any]) -> bool:
+        """Whether these are all persisted on the cluster."""
+        if not self._client:
+            return False
+        from distributed import Future
+
+        return all(isinstance(task, Future) for task in tasks)
+
+    def has_room(self, n_bytes: float) -> bool:
+        if self._client:
+            workers = self._client.scheduler_info(n_workers=-1)["workers"].values()
+            if (limits := [worker["memory_limit"] for worker in workers]) and all(limits):
+                return n_bytes <= KEPT_SHARE * sum(limits)
+        return fits_in_memory(n_bytes / KEPT_SHARE)
+
+    def share_out(self, persisted: list[Any]) -> list[list[int]]:
+        """Their positions, in a list for each thread of a worker that has some.
+
+        A task costs a cluster's scheduler about 1 ms, so each thread should get one in a pass.
+        """
+        if not self._client:
+            return [[at] for at in range(len(persisted))]
+        from distributed import wait
+
+        if not all(future.done() for future in persisted):
+            wait(persisted)
+        holders, threads = self._client.who_has(persisted), self._client.nthreads()
+        held: dict[Any, list[int]] = defaultdict(list)
+        for at, future in enumerate(persisted):
+            choices: list[Any] = sorted(holders.get(future.key, ())) or [None]
+            held[min(choices, key=lambda worker: len(held.get(worker, ())))].append(at)
+        return [
+            positions[thread :: threads.get(worker, 1)]
+            for worker, positions in held.items()
+            for thread in range(min(threads.get(worker, 1), len(positions)))
+        ]
