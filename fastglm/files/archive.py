@@ -131,7 +131,7 @@ def _check_entries(entries: list[zipfile.ZipInfo], size: int) -> None:
 
 def _check_depth(text: bytes) -> None:
     """Python's parser recurses, and with a raised recursion limit it could overflow the stack."""
-    plain = text.replace(b"\\\\", b"").replace(b'\\"', b"") if b"\\" in text else text
+    plain = re.sub(rb"\\.", b"", text)
     marks = np.frombuffer(plain.translate(None, NOT_NESTING).replace(b'""', b""), np.uint8)
     is_quote = marks == ord('"')
     brackets = marks[~(np.logical_xor.accumulate(is_quote) | is_quote)]
