@@ -13,7 +13,7 @@ from fastglm.generative import _moments, _scores
 from fastglm.generative._binning import add_to_grid
 from fastglm.generative.data import Data
 from fastglm.generative.em import EM, Components
-from fastglm.generative.histogram import find_cells
+from fastglm.generative.histogram import count_cells, look_up
 from fastglm.generative.moments import summarize
 from fastglm.generative.scores import gaussian_scores
 from fastglm.reference import generative as reference
@@ -145,4 +145,8 @@ def test_binning(seed, d):
     assert_allclose(grid.ravel(), reference.linear_bins(places, weights, shape), atol=1e-12)
     edges = [np.linspace(0, 3, 7), np.array([0, 0.1, 0.2, 3]), np.array([-1.0, 3])][:d]
     places[:20] = np.round(places[:20])
-    assert_array_equal(find_cells(places, edges), [reference.cell_of(x, edges) for x in places])
+    cells, size = np.array([reference.cell_of(x, edges) for x in places]), (6, 18, 18)[d - 1]
+    assert_array_equal(look_up(places, edges, np.append(np.arange(size), -1.0)), cells)
+    assert_allclose(
+        count_cells(places, weights, edges), np.bincount(cells % (size + 1), weights, size + 1)
+    )

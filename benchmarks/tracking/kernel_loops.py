@@ -11,12 +11,13 @@ from fastglm.core.progress import Progress
 from fastglm.design._matrix import Matrix
 from fastglm.generative import _binning, _moments, _scores
 from fastglm.generative.data import Data
-from fastglm.generative.histogram import find_cells
+from fastglm.generative.histogram import look_up
 from fastglm.generative.lloyd import Assignment
 from fastglm.generative.moments import summarize
 from fastglm.generative.scores import gaussian_scores
 from fastglm.kernel.dual import solve_dual
 from fastglm.kernel.linear_svm import solve_by_coordinates
+from fastglm.kernel.sites import Posterior
 from fastglm.pairwise.operator import Operator
 from fastglm.pairwise.points import as_dense, as_matrix, distinct_rows, read_points
 from fastglm.reference import design, generative, kernel, pairwise
@@ -71,7 +72,7 @@ def sparse_points():
     return points(X := thinned(2000, 50), as_matrix(sp.csr_array(X)), True)
 
 
-@loop("pairwise._points.sort_rows")
+@loop("pairwise._sorting.sort_rows")
 def sorting_rows():
     X, weights = 1.0 * codes((5000, 4), 7), positive(5000)
     twin = partial(pairwise.distinct_rows, X.tolist(), weights.tolist())
@@ -118,6 +119,26 @@ def sites_in_turn():
     return propagation(200, 40)
 
 
+def probit_scores(X, matrix):
+    size = matrix.n_columns
+    posterior, rows = Posterior(normal(size), np.triu(normal(size, size))), with_ones(X)[1]
+    spread, covariance = posterior.spread(matrix.is_sparse), posterior.root @ posterior.root.T
+    return (
+        partial(posterior.scores, matrix, spread, 0.5),
+        lambda: [kernel.probit_score(x, posterior.mean, covariance, 0.5) for x in np.array(rows)],
+    )
+
+
+@loop("kernel._sites.score_rows")
+def dense_probit_scores():
+    return probit_scores(X := normal(5000, 30), as_matrix(X))
+
+
+@loop("kernel._sites.score_rows")
+def sparse_probit_scores():
+    return probit_scores(X := thinned(5000, 60), as_matrix(sp.csr_array(X)))
+
+
 @loop("generative._moments.Moments", "generative._reader.Reader")
 def moments():
     X, weights = normal(5000, 10), positive(5000)
@@ -148,7 +169,7 @@ def nearest(X, matrix, k):
     )
 
 
-@loop("generative._lloyd.Assigner", "generative._lloyd.Centres")
+@loop("generative._lloyd.Assigner", "generative._centres.Centres")
 def nearest_of_many():
     return nearest(X := normal(3000, 16), Matrix(len(X), X), 40)
 
@@ -175,8 +196,9 @@ def linear_binning():
     return compiled, partial(generative.linear_bins, places.tolist(), weights.tolist(), [8])
 
 
-@loop("generative._binning.refine_cells")
+@loop("generative._binning.Cells")
 def cells():
     X, edges = normal(10_000, 2), [np.linspace(-3, 3, 12)] * 2
+    table = np.append(np.arange(11 * 11), -1.0)
     rows, listed = X.tolist(), [own.tolist() for own in edges]
-    return partial(find_cells, X, edges), lambda: [generative.cell_of(x, listed) for x in rows]
+    return partial(look_up, X, edges, table), lambda: [generative.cell_of(x, listed) for x in rows]

@@ -104,8 +104,12 @@ cdef inline cnp.ndarray zeros(Py_ssize_t size):
     return cnp.PyArray_ZEROS(1, &length, cnp.NPY_FLOAT64, 0)
 
 
-cdef inline cnp.ndarray aligned_zeros(int n_axes, cnp.npy_intp* shape):
-    """Zeros that start on a cache line, so that no vector straddles two."""
+cdef inline cnp.ndarray aligned_zeros(tuple sizes):
+    """Zeros on up to three axes that start on a cache line, so that no vector straddles two."""
+    cdef cnp.npy_intp shape[3]
+    cdef int axis, n_axes = min(len(sizes), 3)
+    for axis in range(n_axes):
+        shape[axis] = sizes[axis]
     cdef cnp.ndarray owner = zeros(cnp.PyArray_MultiplyList(shape, n_axes) + 8)
     cdef void* start = <void*> ((<uintptr_t> cnp.PyArray_DATA(owner) + 63) & ~(<uintptr_t> 63))
     cdef cnp.ndarray result = cnp.PyArray_SimpleNewFromData(n_axes, shape, cnp.NPY_FLOAT64, start)

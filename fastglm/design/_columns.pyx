@@ -53,8 +53,7 @@ cdef class Columns:
         free(self.columns)
 
     cdef object _new_dense(self, Py_ssize_t count):
-        cdef cnp.npy_intp[2] shape = [count, self.step]
-        block = aligned_zeros(2, shape)
+        block = aligned_zeros((count, self.step))
         self.owners.append(block)
         return block
 

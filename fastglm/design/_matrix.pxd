@@ -39,12 +39,14 @@ cdef struct Layout:
 cdef class Matrix:
     cdef readonly Py_ssize_t n_rows, n_columns, n_dense
     cdef readonly double entries_per_row
-    cdef readonly bint by_rows, canonical
+    cdef readonly bint by_rows
     cdef readonly object rows, shift
     cdef Layout layout
     # These keep alive what the layout points to.
     cdef object source, values
     cdef bint owns_layout
+    # None until `canonical` has looked.
+    cdef object is_canonical
 
     @staticmethod
     cdef Matrix of_array(cnp.ndarray array)
@@ -52,6 +54,7 @@ cdef class Matrix:
     cdef int _set_factors(self, list factors) except -1
     cdef int _set_sparse(self, tuple sparse) except -1
     cdef int check_rows(self, Py_ssize_t start, Py_ssize_t stop) except -1
+    cdef Matrix _root(self)
     cdef Matrix _view(self)
     cdef void read_dense(
         self, Py_ssize_t start, Py_ssize_t count, double* out, Py_ssize_t step

@@ -8,7 +8,6 @@ class Matrix:
     n_dense: int
     entries_per_row: float
     by_rows: bool
-    canonical: bool
     is_sparse: bool
     rows: Indices | None
     shift: Floats | None
@@ -20,6 +19,8 @@ class Matrix:
         sparse: tuple[Array, Array, Array] | None = None,
         n_indexed: int = 0,
     ) -> None: ...
+    @property
+    def canonical(self) -> bool: ...
     def take(self, rows: Indices) -> Matrix: ...
     def shuffled(self, rows: Indices) -> Matrix: ...
     def pattern(self) -> Matrix | None: ...

@@ -196,6 +196,28 @@ cdef inline Py_ssize_t _count_descents(const code* x, Py_ssize_t size) noexcept 
     return descents
 
 
+cdef inline bint _never_falls(const code* x, Py_ssize_t size) noexcept nogil:
+    cdef Py_ssize_t i
+    cdef int falls = 0
+    for i in range(1, size):
+        falls |= x[i] < x[i - 1]
+    return not falls
+
+
+cdef bint _rows_ascend(const Layout* a, Py_ssize_t n_rows) noexcept nogil:
+    # Indices that descend only between rows are sorted and distinct within each.
+    cdef Py_ssize_t i, start, descents, stored = _index(&a.indptr, n_rows)
+    if a.indices.kind == INT32:
+        descents = _count_descents(<const int32_t*> a.indices.data, stored)
+    else:
+        descents = _count_descents(<const int64_t*> a.indices.data, stored)
+    for i in range(n_rows):
+        start = _index(&a.indptr, i)
+        if 0 < start < _index(&a.indptr, i + 1):
+            descents -= _index(&a.indices, start) <= _index(&a.indices, start - 1)
+    return descents == 0
+
+
 cdef inline void _tally(
     const code* codes, Py_ssize_t stride, Py_ssize_t size, const double* weights, double* totals,
     Py_ssize_t copy_step,
@@ -253,7 +275,7 @@ cdef class Matrix:
         if factors and sparse:
             raise ValueError("a matrix has factors or sparse columns, not both")
         self.source = (numeric, factors, sparse)
-        self.owns_layout = self.canonical = True
+        self.owns_layout = True
         self.n_rows, self.n_dense = n_rows, 1
         if numeric is not None:
             self._set_numeric(numeric)
@@ -268,7 +290,7 @@ cdef class Matrix:
         """Matrix(len(array), array), without the cost of a call through Python."""
         cdef Matrix matrix = Matrix.__new__(Matrix)
         matrix.source = (array, None, None)
-        matrix.owns_layout = matrix.canonical = True
+        matrix.owns_layout = True
         matrix.n_rows = cnp.PyArray_DIM(array, 0)
         matrix._set_numeric(array)
         matrix.n_columns = matrix.n_dense
@@ -333,7 +355,7 @@ cdef class Matrix:
     cdef int _set_sparse(self, tuple sparse) except -1:
         cdef Layout* a = &self.layout
         indptr, indices, values = sparse
-        cdef Py_ssize_t i, start, stop, descents, stored = len(values)
+        cdef Py_ssize_t stored = len(values)
         if len(indptr) != self.n_rows + 1:
             raise ValueError(f"indptr has {len(indptr)} values where {self.n_rows + 1} are due")
         if len(indices) != stored:
@@ -349,18 +371,11 @@ cdef class Matrix:
         stored = _index(&a.indptr, self.n_rows)
         if not _within(&a.indices, stored, 0, self.n_columns - self.n_dense - 1):
             raise ValueError(f"an index lies outside 0..{self.n_columns - self.n_dense - 1}")
-        if a.indices.kind == INT32:
-            descents = _count_descents(<const int32_t*> a.indices.data, stored)
-        else:
-            descents = _count_descents(<const int64_t*> a.indices.data, stored)
-        for i in range(self.n_rows):
-            start, stop = _index(&a.indptr, i), _index(&a.indptr, i + 1)
-            if not start <= stop <= stored:
-                raise ValueError(f"indptr decreases after position {i}")
-            if 0 < start < stop:
-                descents -= _index(&a.indices, start) <= _index(&a.indices, start - 1)
-        # Indices that descend only between rows are sorted and distinct within each.
-        self.canonical = descents == 0
+        if not (
+            _never_falls(<const int32_t*> a.indptr.data, self.n_rows + 1) if a.indptr.kind == INT32
+            else _never_falls(<const int64_t*> a.indptr.data, self.n_rows + 1)
+        ):
+            raise ValueError(f"indptr decreases after position {np.argmax(np.diff(indptr) < 0)}")
         self.entries_per_row = stored / <double> max(self.n_rows, 1)
         a.sparse, self.values = True, values
         return 0
@@ -370,12 +385,18 @@ cdef class Matrix:
             raise IndexError(f"rows {start}..{stop} lie outside the matrix")
         return 0
 
+    cdef Matrix _root(self):
+        cdef Matrix root = self
+        while not root.owns_layout:
+            root = root.source
+        return root
+
     cdef Matrix _view(self):
         cdef Matrix view = Matrix.__new__(Matrix)
         view.source, view.values, view.layout = self, self.values, self.layout
         view.n_rows, view.n_columns, view.n_dense = self.n_rows, self.n_columns, self.n_dense
         view.entries_per_row, view.by_rows = self.entries_per_row, self.by_rows
-        view.canonical, view.rows, view.shift = self.canonical, self.rows, self.shift
+        view.rows, view.shift = self.rows, self.shift
         return view
 
     def take(self, rows):
@@ -399,6 +420,14 @@ cdef class Matrix:
     def is_sparse(self):
         return self.layout.sparse
 
+    @property
+    def canonical(self):
+        """Whether the columns of every sparse row ascend. Products need no such look."""
+        cdef Matrix root = self._root()
+        if root.is_canonical is None:
+            root.is_canonical = not root.layout.sparse or _rows_ascend(&root.layout, root.n_rows)
+        return root.is_canonical
+
     def pattern(self):
         """These rows with 1 for each non-zero sparse value; None if there are no sparse columns."""
         if not self.layout.sparse:
@@ -420,9 +449,7 @@ cdef class Matrix:
         """The ones, and the numeric columns from `first` up to `last`."""
         if not 1 <= first < last <= self.n_dense:
             raise IndexError(f"columns {first}..{last} are not numeric ones")
-        cdef Matrix root = self
-        while not root.owns_layout:
-            root = root.source
+        cdef Matrix root = self._root()
         numeric, span = root.source[0], slice(first - 1, last - 1)
         part = Matrix(root.n_rows, numeric[span] if type(numeric) is list else numeric[:, span])
         cdef Matrix view = part.shifted(

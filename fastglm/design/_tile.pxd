@@ -32,3 +32,6 @@ cdef class Tile:
     cdef void add_product(self, PerColumn coef, double* out) noexcept nogil
     cdef void add_transposed(self, const double* r, PerColumn sums, bint squared) noexcept nogil
     cdef void add_gram(self, const double* weights, Panel out) noexcept nogil
+
+
+cdef Tile plain_tile(Matrix matrix, Py_ssize_t start, Py_ssize_t stop)

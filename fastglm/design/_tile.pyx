@@ -189,7 +189,8 @@ cdef inline double _dense_value(Tile tile, Py_ssize_t i, Py_ssize_t j) noexcept 
     return tile.dense.data[i * tile.dense.step + j if tile.by_rows else j * tile.dense.step + i]
 
 
-cdef Tile _plain_tile(Matrix matrix, Py_ssize_t start, Py_ssize_t stop):
+cdef Tile plain_tile(Matrix matrix, Py_ssize_t start, Py_ssize_t stop):
+    """For reading these rows, with no products."""
     matrix.check_rows(start, stop)
     cdef Tile tile = Tile.__new__(Tile)
     tile.prepare(matrix, 1, stop - start, False, 0, 0)
@@ -198,7 +199,7 @@ cdef Tile _plain_tile(Matrix matrix, Py_ssize_t start, Py_ssize_t stop):
 
 def read_rows(Matrix matrix not None, Py_ssize_t start, Py_ssize_t stop):
     """These rows as a dense float64 array."""
-    cdef Tile tile = _plain_tile(matrix, start, stop)
+    cdef Tile tile = plain_tile(matrix, start, stop)
     cdef Py_ssize_t i, j, t, width = matrix.n_columns, n_rows = stop - start
     cdef cnp.ndarray result = zeros(n_rows * width)
     cdef double* row = data_of(result)
@@ -243,7 +244,7 @@ def add_transposed_product(
 def add_rows_by_group(Matrix matrix not None, values, groups, out):
     """out[groups[i], j] += values[i] x[i, j], over all rows."""
     cdef Py_ssize_t i, j, t, start = 0, n_rows = matrix.n_rows, width = matrix.n_columns
-    cdef Tile tile = _plain_tile(matrix, 0, n_rows)
+    cdef Tile tile = plain_tile(matrix, 0, n_rows)
     if len(groups) != n_rows:
         raise ValueError("expected a group for each row")
     cdef const Py_ssize_t* group = indices_below(groups, len(out))
@@ -266,7 +267,7 @@ def add_rows_by_group(Matrix matrix not None, values, groups, out):
 
 def first_non_finite(Matrix matrix not None):
     """The row, column and value of the first NaN or infinity, or None."""
-    cdef Tile tile = _plain_tile(matrix, 0, matrix.n_rows)
+    cdef Tile tile = plain_tile(matrix, 0, matrix.n_rows)
     cdef Py_ssize_t i, j, t, start = 0
     while start < matrix.n_rows:
         PyErr_CheckSignals()
@@ -289,7 +290,7 @@ def widen_ranges(Matrix matrix not None, groups, ranges, Py_ssize_t start, Py_ss
 
     `groups` has a number for each of these rows; `ranges` is (3, groups, columns).
     """
-    cdef Tile tile = _plain_tile(matrix, start, stop)
+    cdef Tile tile = plain_tile(matrix, start, stop)
     cdef Py_ssize_t i, j, t, whole, width = matrix.n_columns, size = ranges.shape[1] * width
     if len(groups) != stop - start:
         raise ValueError("expected a group for each row")

@@ -2,9 +2,9 @@
 
 cimport cython
 cimport numpy as cnp
-from libc.math cimport INFINITY, lgamma, log as scalar_log
+from libc.math cimport INFINITY, expm1, lgamma, log as scalar_log
 
-from fastglm.core._arrays cimport doubles, doubles_or_null, writable_doubles
+from fastglm.core._arrays cimport data_of, doubles, doubles_or_null, writable_doubles, zeros
 from fastglm.core._vector cimport (
     LANES, at_least, exp, exp_and_expm1, if_less, if_positive, lane_sum, load, log, log1p,
     load_first, magnitude, padded, splat, store, vec,
@@ -261,31 +261,58 @@ cdef double _ordinal(const Rows* rows, const Parameters* parameters) noexcept no
     return _ordinal_with(rows, parameters, parameters.link)
 
 
+cdef inline void _put_lanes(vec x, double* out, Py_ssize_t step, Py_ssize_t lanes) noexcept nogil:
+    cdef double values[LANES]
+    cdef Py_ssize_t i
+    store(values, x)
+    for i in range(lanes):
+        out[i * step] = values[i]
+
+
+cdef inline void _logistic_bands(
+    vec x, const double* edges, const double* widths, Py_ssize_t last, double* out, Py_ssize_t lanes
+) noexcept nogil:
+    # F(upper) - F(lower) = F(upper) (1 - F(lower)) (1 - e^(lower - upper)), and nothing cancels.
+    cdef vec above = splat(1)
+    cdef Mean edge
+    cdef Py_ssize_t c
+    for c in range(last):
+        edge = inverse_link(LOGIT, edges[c] - x)
+        _put_lanes(edge.mean.value * above * widths[c], out + c, last + 1, lanes)
+        above = edge.rest.value
+    _put_lanes(above, out + last, last + 1, lanes)
+
+
 def ordered_probabilities(
     str link, thresholds, eta, out, bint in_logs, Py_ssize_t start, Py_ssize_t stop
 ):
     """Fill rows start..stop of `out` with the probability of each ordered class."""
     cdef Link code = <Link> <int> LINKS.index(link)
-    cdef Py_ssize_t i, c, lanes, n_rows = len(eta), last = len(thresholds)
+    cdef Py_ssize_t c, lanes, n_rows = len(eta), last = len(thresholds)
     if not 0 <= start <= stop <= n_rows:
         raise IndexError(f"rows {start}..{stop} lie outside eta")
     cdef const double* edges = doubles(thresholds, last)
     cdef const double* given = doubles(eta, n_rows)
     cdef double* target = writable_doubles(out, n_rows * (last + 1))
-    cdef double results[LANES]
+    cdef cnp.ndarray factors = zeros(last)
+    cdef double* widths = data_of(factors)
+    for c in range(last):
+        widths[c] = -expm1(edges[c - 1] - edges[c]) if c else 1
     cdef vec x, lower, upper
     with nogil:
+        target += start * (last + 1)
         while start < stop:
             lanes = min(LANES, stop - start)
             x, lower = load_first(given + start, lanes), splat(-INFINITY)
-            for c in range(last + 1):
-                upper = edges[c] - x if c < last else splat(INFINITY)
-                lower = _band(code, lower, upper).log + 0. * x  # NaN for a missing eta
-                store(results, lower if in_logs else exp(lower))
-                for i in range(lanes):
-                    target[(start + i) * (last + 1) + c] = results[i]
-                lower = upper
-            start += lanes
+            if code == LOGIT and not in_logs:
+                _logistic_bands(x + 0. * x, edges, widths, last, target, lanes)
+            else:
+                for c in range(last + 1):
+                    upper = edges[c] - x if c < last else splat(INFINITY)
+                    lower = _band(code, lower, upper).log + 0. * x  # NaN for a missing eta
+                    _put_lanes(lower if in_logs else exp(lower), target + c, last + 1, lanes)
+                    lower = upper
+            start, target = start + lanes, target + lanes * (last + 1)
 
 
 @cython.final

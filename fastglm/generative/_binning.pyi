@@ -1,4 +1,4 @@
-from fastglm.core.types import Floats, Indices
+from fastglm.core.types import Floats
 
 def add_to_grid(
     points: Floats,
@@ -9,6 +9,13 @@ def add_to_grid(
     start: int,
     stop: int,
 ) -> None: ...
-def refine_cells(
-    points: Floats, column: int, edges: Floats, cells: Indices, start: int, stop: int
-) -> None: ...
+
+class Cells:
+    size: int
+    def __init__(self, edges: list[Floats]) -> None: ...
+    def count(
+        self, points: Floats, weights: Floats | None, counts: Floats, start: int, stop: int
+    ) -> None: ...
+    def look_up(
+        self, points: Floats, table: Floats, out: Floats, start: int, stop: int
+    ) -> None: ...

@@ -1,6 +1,8 @@
 """Putting points into cells: whole, for histograms, or shared among a grid's nearest nodes."""
 
+cimport cython
 cimport numpy as cnp
+from libc.stdlib cimport calloc, free
 
 from fastglm.core._arrays cimport doubles, doubles_or_null, writable_doubles
 
@@ -54,31 +56,88 @@ def add_to_grid(points, weights, origins, rates, grid, Py_ssize_t start, Py_ssiz
                 _spread(x + 3 * i, weight[i] if weight else 1, origin, rate, sizes, out, 3)
 
 
-def refine_cells(points, Py_ssize_t column, edges, cells, Py_ssize_t start, Py_ssize_t stop):
-    """cells = cells * bins + this column's bin, or -1 outside. The last bin has its upper edge."""
-    cdef Py_ssize_t i, low, high, n_rows = len(points), d = points.shape[1], bins = len(edges) - 1
-    if not (0 <= column < d and 0 <= start <= stop <= n_rows and bins > 0):
-        raise ValueError("expected a column and rows of the points, and two edges")
-    if cells.dtype != cnp.PyArray_DescrFromType(cnp.NPY_INTP):
-        raise TypeError("cells are indices")
-    cdef Py_ssize_t* cell = <Py_ssize_t*> writable_doubles(cells.view("d"), n_rows)
-    cdef const double* x = doubles(points, n_rows * d) + column
-    cdef const double* edge = doubles(edges, bins + 1)
-    cdef double value, place, rate = bins / (edge[bins] - edge[0])
-    with nogil:
-        for i in range(start, stop):
-            value = x[i * d]
-            if cell[i] < 0 or not edge[0] <= value <= edge[bins]:
-                cell[i] = -1
-                continue
-            # Even bins are found by arithmetic; bisection mends the guess for others.
-            place = (value - edge[0]) * rate
-            low = <Py_ssize_t> place if 0 <= place < bins else bins - 1
-            if not edge[low] <= value < edge[low + 1]:
-                low, high = 0, bins
-                while high - low > 1:
-                    if value < edge[(low + high) // 2]:
-                        high = (low + high) // 2
-                    else:
-                        low = (low + high) // 2
-            cell[i] = cell[i] * bins + low
+cdef struct Axis:
+    const double* edges
+    Py_ssize_t bins
+    # Bins for each unit, if they are even.
+    double rate
+
+
+cdef inline Py_ssize_t _bin_of(Axis axis, double value) noexcept nogil:
+    """-1 outside the edges. The last bin has its upper one."""
+    # Even bins are found by arithmetic; bisection mends the guess for others.
+    cdef double place = (value - axis.edges[0]) * axis.rate
+    cdef Py_ssize_t high = axis.bins, low = <Py_ssize_t> place if 0 <= place < high else high - 1
+    if axis.edges[low] <= value < axis.edges[low + 1]:
+        return low
+    if not axis.edges[0] <= value <= axis.edges[high]:
+        return -1
+    low = 0
+    while high - low > 1:
+        if value < axis.edges[(low + high) // 2]:
+            high = (low + high) // 2
+        else:
+            low = (low + high) // 2
+    return low
+
+
+@cython.final
+@cython.auto_pickle(False)
+cdef class Cells:
+    """A histogram's cells in C order, and then one for all that lies outside them."""
+
+    cdef readonly Py_ssize_t size
+    cdef Py_ssize_t d
+    cdef Axis* axes
+    cdef tuple edges
+
+    def __cinit__(self, edges):
+        self.edges, self.d, size = tuple(edges), len(edges), 1
+        self.axes = <Axis*> calloc(self.d + 1, sizeof(Axis))
+        if self.axes == NULL:
+            raise MemoryError()
+        cdef Axis* axis = self.axes
+        for own in self.edges:
+            if len(own) < 2:
+                raise ValueError("expected two edges or more")
+            axis.edges, axis.bins = doubles(own, len(own)), len(own) - 1
+            axis.rate = axis.bins / (axis.edges[axis.bins] - axis.edges[0])
+            size, axis = size * <object> axis.bins, axis + 1
+        self.size = size + 1
+
+    def __dealloc__(self):
+        free(self.axes)
+
+    cdef const double* _rows(self, points, Py_ssize_t start, Py_ssize_t stop) except? NULL:
+        if not 0 <= start <= stop <= len(points):
+            raise IndexError(f"rows {start}..{stop} lie outside the points")
+        return doubles(points, len(points) * self.d)
+
+    cdef inline Py_ssize_t _cell_of(self, const double* x) noexcept nogil:
+        cdef Py_ssize_t j, own, cell = 0
+        for j in range(self.d):
+            own = _bin_of(self.axes[j], x[j])
+            if own < 0:
+                return self.size - 1
+            cell = cell * self.axes[j].bins + own
+        return cell
+
+    def count(self, points, weights, counts, Py_ssize_t start, Py_ssize_t stop):
+        """Add these rows' weights to their cells."""
+        cdef const double* x = self._rows(points, start, stop)
+        cdef const double* weight = doubles_or_null(weights, len(points))
+        cdef double* total = writable_doubles(counts, self.size)
+        cdef Py_ssize_t i
+        with nogil:
+            for i in range(start, stop):
+                total[self._cell_of(x + i * self.d)] += weight[i] if weight else 1
+
+    def look_up(self, points, table, out, Py_ssize_t start, Py_ssize_t stop):
+        """Set these rows of `out` to the table's value for their cells."""
+        cdef const double* x = self._rows(points, start, stop)
+        cdef const double* value = doubles(table, self.size)
+        cdef double* target = writable_doubles(out, len(points))
+        cdef Py_ssize_t i
+        with nogil:
+            for i in range(start, stop):
+                target[i] = value[self._cell_of(x + i * self.d)]

@@ -1,8 +1,6 @@
 from fastglm.core.types import Array, Floats
 from fastglm.design._matrix import Matrix
-
-class Centres:
-    def __init__(self, centres: Floats, previous: Floats | None, is_sparse: bool) -> None: ...
+from fastglm.generative._centres import Centres
 
 class Assigner:
     is_broken: bool

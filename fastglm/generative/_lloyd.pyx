@@ -1,7 +1,7 @@
 """Each row's nearest centre, by exact float64 distances that are seldom all computed.
 
-Hamerly's bounds skip rows whose centre cannot have changed. For the others a float32 product gives
-a lower limit on each distance, which leaves one candidate in all but the closest calls.
+Hamerly's bounds skip rows whose centre cannot have changed. With many centres, a float32 product
+gives a lower limit on each distance, which leaves one candidate in all but the closest calls.
 """
 
 cimport cython
@@ -9,106 +9,39 @@ cimport numpy as cnp
 from libc.math cimport INFINITY, sqrt
 from libc.stdint cimport int32_t
 
-from fastglm.core._arrays cimport (
-    aligned_zeros, data_of, doubles, int32s_within, writable_doubles,
-)
+from fastglm.core._arrays cimport aligned_zeros, data_of, int32s_within, writable_doubles
 from fastglm.core._blocks cimport Panel, dot
 from fastglm.core._rows cimport SUM, Rows, over_rows
 from fastglm.core._vector cimport (
-    LANES, fif_less, fload, fsplat, fstore, fvec, lane_sum, load, padded, splat, transpose, vec,
+    LANES, fif_less, fload, fsplat, fstore, fvec, if_less, larger, load, padded, splat, store,
+    transpose, vec,
 )
-from fastglm.design._matrix cimport Entries, Matrix
+from fastglm.design._matrix cimport Matrix
+from fastglm.generative._centres cimport CENTRES, NARROW, SLACK, Centres
 from fastglm.generative._reader cimport Reader
-
-import numpy as np
 
 cnp.import_array()
 
 cdef enum:
-    # A block of the product: so many vectors of rows, by so many centres.
+    # So many vectors of rows are held in registers at once.
     VECTORS = 2 + 2 * (LANES // 8)
-    CENTRES = 4
-    SCREENED = 2 * LANES * VECTORS
-
-# Bounds give way by this much at each update, which covers their rounding.
-cdef double SLACK = 1e-12
+    HELD = LANES * VECTORS
+    SCREENED = 2 * HELD
 
 
-cdef inline double _squared_distance(
-    const double* x, const double* y, Py_ssize_t width
+cdef inline void _distances_down(
+    Panel columns, Py_ssize_t first, const double* centre, Py_ssize_t d, vec* sums
 ) noexcept nogil:
-    cdef vec gap, sums = splat(0)
+    """The squared distances of HELD rows to one centre."""
     cdef Py_ssize_t j
-    for j in range(width // LANES):
-        gap = load(x + j * LANES) - load(y + j * LANES)
-        sums = sums + gap * gap
-    return lane_sum(sums)
-
-
-cdef cnp.ndarray _zeros(Py_ssize_t rows, Py_ssize_t width):
-    cdef cnp.npy_intp[2] shape = [rows, width]
-    return aligned_zeros(2, shape)
-
-
-@cython.final
-@cython.auto_pickle(False)
-cdef class Centres:
-    """In the forms that the loops read, and with how far each has moved from `previous`."""
-
-    cdef Py_ssize_t k, d, width
-    cdef bint is_sparse
-    # Dense: a padded row for each centre. Sparse: a padded row of -2 c for each column.
-    cdef const double* values
-    cdef const double* sizes
-    # For screening, in units that keep float32 in range: -2 c in blocks, and |c|^2 less its error.
-    cdef const float* singles
-    cdef const float* floors
-    cdef double unit, error
-    cdef const double* moves
-    cdef const double* others_move
-    cdef double* safe_radius
-    cdef object arrays
-
-    def __cinit__(self, centres, previous, bint is_sparse):
-        cdef Py_ssize_t a, b, k = len(centres), d = centres.shape[1]
-        if k < 1:
-            raise ValueError("there must be a centre")
-        self.k, self.d, self.width, self.is_sparse = k, d, padded(k if is_sparse else d), is_sparse
-        values, sizes = _zeros(d if is_sparse else k, self.width), np.full(padded(k), np.inf)
-        sizes[:k] = np.einsum("ij,ij->i", centres, centres)
-        gaps = centres - previous if previous is not None else np.zeros((k, 1))
-        moves = np.sqrt(np.einsum("ij,ij->i", gaps, gaps)) * (1 + SLACK)
-        others = np.full(k, moves.max())
-        others[moves.argmax()] = np.delete(moves, moves.argmax()).max(initial=0)
-        radii, singles, floors = np.zeros(k), None, None
-        self.values, self.sizes, self.safe_radius = data_of(values), data_of(sizes), data_of(radii)
-        self.moves, self.others_move = doubles(moves, k), doubles(others, k)
-        if is_sparse:
-            np.multiply(centres.T, -2, out=values[:, :k])
-        else:
-            values[:, :d] = centres
-            self.unit, self.error = 1 / (np.abs(centres).max() + 1e-150), (d + 8) * 1.2e-7
-            singles, floors = np.zeros((padded(k), d), np.float32), np.full(padded(k), np.inf, "f")
-            singles[:k] = centres * (-2 * self.unit)
-            floors[:k] = sizes[:k] * self.unit * self.unit * (1 - 2 * self.error)
-            singles = singles.reshape(-1, CENTRES, d).transpose(0, 2, 1).copy()
-            self.singles = <const float*> cnp.PyArray_DATA(singles)
-            self.floors = <const float*> cnp.PyArray_DATA(floors)
-        self.arrays = values, sizes, moves, others, radii, singles, floors
-        if is_sparse or previous is None or k * k * d > 2**27:
-            return
-        # A row within half the way to the nearest other centre cannot be nearer to any.
-        for a in range(k):
-            self.safe_radius[a] = INFINITY
-            for b in range(k):
-                if a != b:
-                    self.safe_radius[a] = min(
-                        self.safe_radius[a], self.distance(self.values + a * self.width, b)
-                    )
-            self.safe_radius[a] = sqrt(self.safe_radius[a]) * (0.5 - SLACK)
-
-    cdef inline double distance(self, const double* x, Py_ssize_t c) noexcept nogil:
-        return _squared_distance(x, self.values + c * self.width, self.width)
+    cdef vec gap
+    cdef int v
+    for v in range(VECTORS):
+        sums[v] = splat(0)
+    for j in range(d):
+        for v in range(VECTORS):
+            gap = load(columns.data + j * columns.step + first + v * LANES) - centre[j]
+            sums[v] = sums[v] + gap * gap
 
 
 @cython.final
@@ -135,7 +68,9 @@ cdef class Assigner:
     def __cinit__(
         self, Matrix matrix not None, scale, Centres centres not None, labels, bounds
     ):
-        cdef Py_ssize_t height = 256 if matrix.n_columns <= 128 and matrix.n_rows > 64 else 64
+        cdef Py_ssize_t height = 64 if matrix.n_rows <= 128 or matrix.n_dense > 16 else 256
+        if matrix.by_rows and matrix.n_dense > 512 and not centres.is_screened:
+            height = 8
         if (matrix.n_columns - 1, matrix.n_rows) != (centres.d, len(labels)) or (
             centres.is_sparse and matrix.n_dense > 1
         ):
@@ -144,8 +79,8 @@ cdef class Assigner:
         self.matrix, self.centres = matrix, centres
         self.reader = Reader(view, not centres.is_sparse, scale, height)
         self.bounds = NULL if bounds is None else writable_doubles(bounds, 2 * matrix.n_rows)
-        numbers, line = np.zeros(2 * height + 2, np.intp), _zeros(1, padded(centres.k))
-        scratch = _zeros(2 * self.reader.width, SCREENED)
+        numbers, line = aligned_zeros((2 * height + 2,)), aligned_zeros((padded(centres.k),))
+        scratch = aligned_zeros((2 * self.reader.width * centres.is_screened, SCREENED))
         self.pending = <Py_ssize_t*> cnp.PyArray_DATA(numbers)
         self.listed = self.pending + height + 1
         view.layout.rows, view.n_rows = self.listed, height
@@ -188,8 +123,12 @@ cdef class Assigner:
                     self._read_pending(count)
                     if self.centres.is_sparse:
                         self._assign_sparse()
+                    elif self.centres.is_screened:
+                        self._assign_by_screening()
+                    elif self.centres.d <= NARROW:
+                        self._assign_narrow()
                     else:
-                        self._assign_dense()
+                        self._assign_wide()
                     count = 0
 
     cdef inline void _settle(
@@ -200,7 +139,51 @@ cdef class Assigner:
         if self.bounds:
             self.bounds[2 * row], self.bounds[2 * row + 1] = sqrt(own), sqrt(max(other, 0))
 
-    cdef void _assign_dense(self) noexcept nogil:
+    cdef void _assign_narrow(self) noexcept nogil:
+        cdef Panel x = self.reader.columns()
+        cdef Py_ssize_t i, c, block, count = self.reader.count, d = self.centres.d
+        cdef vec sums[VECTORS]
+        cdef vec least[VECTORS]
+        cdef vec second[VECTORS]
+        cdef vec place[VECTORS]
+        cdef vec loser
+        cdef double found[3][HELD]
+        cdef int v
+        for block in range((count + HELD - 1) // HELD):
+            _distances_down(x, block * HELD, self.centres.values, d, least)
+            for v in range(VECTORS):
+                second[v], place[v] = splat(INFINITY), splat(0)
+            for c in range(1, self.centres.k):
+                _distances_down(
+                    x, block * HELD, self.centres.values + c * self.centres.width, d, sums
+                )
+                for v in range(VECTORS):
+                    loser = larger(sums[v], least[v])
+                    second[v] = if_less(loser, second[v], loser, second[v])
+                    place[v] = if_less(sums[v], least[v], splat(c), place[v])
+                    least[v] = if_less(sums[v], least[v], sums[v], least[v])
+            for v in range(VECTORS):
+                store(&found[0][v * LANES], place[v])
+                store(&found[1][v * LANES], least[v])
+                store(&found[2][v * LANES], second[v])
+            for i in range(min(HELD, count - block * HELD)):
+                self._settle(
+                    self.pending[block * HELD + i], <int> found[0][i], found[1][i], found[2][i]
+                )
+
+    cdef inline void _settle_exactly(self, Py_ssize_t row, const double* x) noexcept nogil:
+        cdef Py_ssize_t c
+        for c in range(self.centres.k):
+            self.line[c] = self.centres.distance(x, c)
+        self._settle_from_line(row, 0, 0)
+
+    cdef void _assign_wide(self) noexcept nogil:
+        cdef Panel x = self.reader.rows()
+        cdef Py_ssize_t i
+        for i in range(self.reader.count):
+            self._settle_exactly(self.pending[i], x.data + i * x.step)
+
+    cdef void _assign_by_screening(self) noexcept nogil:
         cdef Panel x = self.reader.rows()
         cdef const double* rows[SCREENED + 1]
         cdef Py_ssize_t numbers[SCREENED + 1]
@@ -246,10 +229,8 @@ cdef class Assigner:
             other = (sizes[i] * (1 - 2 * error) + seconds[i] - 1e-30) * back
             if own < other < INFINITY:
                 self._settle(numbers[i], label, own, other)
-                continue
-            for j in range(self.centres.k):
-                self.line[j] = self.centres.distance(rows[i], j)
-            self._settle_from_line(numbers[i], 0, 0)
+            else:
+                self._settle_exactly(numbers[i], rows[i])
 
     cdef void _two_least(self, float* sizes, float* places, float* seconds) noexcept nogil:
         """Of |c|^2 - 2 x . c over the centres: where the least is, and the second least."""
@@ -301,47 +282,93 @@ cdef class Assigner:
         own, other = own + size, other + size
         self._settle(row, label, own + error * (own + size), other * (1 - error) - error * size)
 
-    cdef double _fill_line(self, Py_ssize_t i) noexcept nogil:
+    cdef inline double _fill_line(self, Py_ssize_t i) noexcept nogil:
         """line[c] = |c|^2 - 2 x . c for a sparse row. Returns |x|^2."""
-        cdef Entries x = self.reader.entries
-        cdef Py_ssize_t start = x.starts[i], count = x.stops[i] - start
-        cdef Rows rows = Rows(
-            <double*> self.centres.values, self.centres.width, self.centres.width,
-            x.columns + start, x.values + start, 1, count,
-        )
-        over_rows(SUM, rows, self.line, self.centres.sizes)
-        return dot(x.values + start, x.values + start, count)
+        cdef Py_ssize_t c, t, start = self.reader.entries.starts[i], step = padded(self.centres.k)
+        cdef Py_ssize_t count = self.reader.entries.stops[i] - start
+        cdef const int32_t* columns = self.reader.entries.columns + start
+        cdef const double* values = self.reader.entries.values + start
+        cdef const double* table = self.centres.by_column
+        cdef vec held[4]
+        cdef double total = 0
+        if not table:
+            for c in range(self.centres.k):
+                table, total = self.centres.values + c * self.centres.width, self.centres.sizes[c]
+                for t in range(count):
+                    total += values[t] * (-2 * table[columns[t]])
+                self.line[c] = total
+        elif step > 8:
+            over_rows(
+                SUM, Rows(<double*> table, step, step, columns, values, 1, count), self.line,
+                self.centres.sizes,
+            )
+        else:
+            # One loop, since the end of each is a branch that the processor cannot foresee.
+            for c in range(8 // LANES):
+                held[c] = load(self.centres.sizes + c * LANES)
+            for t in range(count):
+                total += values[t] * values[t]
+                for c in range(8 // LANES):
+                    held[c] = held[c] + values[t] * load(table + columns[t] * 8 + c * LANES)
+            for c in range(8 // LANES):
+                store(self.line + c * LANES, held[c])
+            return total
+        return dot(values, values, count)
 
     cdef void _assign_sparse(self) noexcept nogil:
         cdef Py_ssize_t i
         for i in range(self.reader.count):
             self._settle_from_line(self.pending[i], self._fill_line(i), SLACK)
 
+    cdef void _measure_narrow(self, double* out) noexcept nogil:
+        cdef Panel x = self.reader.columns()
+        cdef Py_ssize_t i, c, block, k = self.centres.k, count = self.reader.count
+        cdef const double* centres = self.centres.values
+        cdef vec sums[VECTORS]
+        cdef double found[HELD]
+        cdef int v
+        for block in range((count + HELD - 1) // HELD):
+            for c in range(k):
+                _distances_down(
+                    x, block * HELD, centres + c * self.centres.width, self.centres.d, sums
+                )
+                for v in range(VECTORS):
+                    store(found + v * LANES, sums[v])
+                for i in range(min(HELD, count - block * HELD)):
+                    out[(block * HELD + i) * k + c] = found[i]
+
+    cdef void _measure_by_rows(self, double* out, const int32_t* labels) noexcept nogil:
+        """To each row's labelled centre, or without labels to all."""
+        cdef Panel x = self.reader.rows()
+        cdef Py_ssize_t i, c, own, k = 1 if labels else self.centres.k
+        cdef double size
+        for i in range(self.reader.count):
+            size = self._fill_line(i) if self.centres.is_sparse else 0
+            for c in range(k):
+                own = labels[i] if labels else c
+                if self.centres.is_sparse:
+                    out[i * k + c] = size + self.line[own]
+                else:
+                    out[i * k + c] = self.centres.distance(x.data + i * x.step, own)
+
     def measure(self, out, bint to_all, Py_ssize_t start, Py_ssize_t stop):
         """Set these rows of `out` to the squared distance to the row's centre, or to each."""
         self._take_labels(start, stop, -to_all)
-        cdef Py_ssize_t i, c, count, k = self.centres.k if to_all else 1
-        cdef double* target = writable_doubles(out, self.matrix.n_rows * k)
-        cdef bint is_sparse = self.centres.is_sparse
-        cdef double value, size = 0
-        cdef Panel x
+        cdef Py_ssize_t i, count, k = self.centres.k if to_all else 1
+        cdef double* target = writable_doubles(out, self.matrix.n_rows * k) + start * k
+        cdef int is_broken = 0
         with nogil:
             while start < stop:
                 count = min(self.reader.height, stop - start)
                 for i in range(count):
                     self.pending[i] = start + i
                 self._read_pending(count)
-                x = self.reader.rows()
-                for i in range(count):
-                    if is_sparse:
-                        size = self._fill_line(i)
-                    for c in range(k):
-                        if is_sparse:
-                            value = size + self.line[c if to_all else self.labels[start + i]]
-                        else:
-                            value = self.centres.distance(
-                                x.data + i * x.step, c if to_all else self.labels[start + i]
-                            )
-                        self.is_broken |= not value < INFINITY
-                        target[(start + i) * k + c] = max(value, 0)
-                start += count
+                if to_all and not self.centres.is_sparse and self.centres.d <= NARROW:
+                    self._measure_narrow(target)
+                else:
+                    self._measure_by_rows(target, NULL if to_all else self.labels + start)
+                for i in range(count * k):
+                    is_broken |= not target[i] < INFINITY
+                    target[i] = max(target[i], 0)
+                start, target = start + count, target + count * k
+        self.is_broken |= is_broken

@@ -19,11 +19,6 @@ cdef enum:
     DEPTH = 48
 
 
-cdef cnp.ndarray _zeros(Py_ssize_t planes, Py_ssize_t rows, Py_ssize_t width):
-    cdef cnp.npy_intp[3] shape = [planes, rows, width]
-    return aligned_zeros(3, shape)
-
-
 @cython.final
 @cython.auto_pickle(False)
 cdef class Moments:
@@ -43,15 +38,16 @@ cdef class Moments:
         self.order, self.k, self.width = order, k, padded(n_columns)
         self.skips_missing, self.threshold, self.least = skip_missing, threshold, INFINITY
         self.n_buffers = k if order == PRODUCTS else order == POOLED
-        self.totals, self.sums = np.zeros(k), _zeros(1, k, self.width)[0]
-        self.absent = _zeros(1, k * skip_missing, self.width)[0]
+        self.totals, self.sums = np.zeros(k), aligned_zeros((k, self.width))
+        self.absent = aligned_zeros((k * skip_missing, self.width))
         if self.n_buffers:
-            self.seconds = _zeros(self.n_buffers, self.width, self.width)
+            self.seconds = aligned_zeros((self.n_buffers, self.width, self.width))
         else:
-            self.seconds = _zeros(1, k * (order == SQUARES), self.width)[0]
-        placed, waiting = _zeros(1, k, self.width), _zeros(self.n_buffers, DEPTH, self.width)
+            self.seconds = aligned_zeros((k * (order == SQUARES), self.width))
+        placed = aligned_zeros((k, self.width))
+        waiting = aligned_zeros((self.n_buffers, DEPTH, self.width))
         if origins is not None:
-            placed[0, :, :n_columns] = origins
+            placed[:, :n_columns] = origins
         counts = np.zeros(self.n_buffers, np.intp)
         self.total, self.first = data_of(self.totals), data_of(self.sums)
         self.second, self.missing = data_of(self.seconds), data_of(self.absent)

@@ -4,7 +4,7 @@ from fastglm.core._blocks cimport Panel
 from fastglm.design._matrix cimport Entries, Matrix
 
 cdef enum:
-    # Loops down the columns take this many rows at once, so a tile's height is a multiple of it.
+    # Loops down the columns take this many rows at once, and need a height that it divides.
     BLOCK = 32
 
 

@@ -31,16 +31,16 @@ cdef class Reader:
     """
 
     def __cinit__(self, Matrix matrix not None, bint expand, scale, Py_ssize_t height):
-        if height < BLOCK or height % BLOCK:
-            raise ValueError(f"a tile's height is a multiple of {BLOCK}")
+        if height < 8 or height % 8:
+            raise ValueError("a tile's height is a multiple of 8")
         cdef bint indexed = matrix.n_columns > matrix.n_dense and matrix.entries_per_row > 0
         self.matrix, self.height, self.n_numeric = matrix, height, matrix.n_dense - 1
         self.n_values = matrix.n_columns - 1 if expand else self.n_numeric
         self.expands, self.has_entries = indexed and expand, indexed and not expand
         self.width, self.scale = padded(self.n_values), doubles_or_null(scale, self.n_values)
         # The odd cache line keeps columns out of each other's cache sets.
-        cdef cnp.npy_intp size = self.width * (2 * height + 8) + 2 * height
-        cdef cnp.ndarray storage = aligned_zeros(1, &size)
+        cdef Py_ssize_t size = self.width * (2 * height + 8) + 2 * height
+        cdef cnp.ndarray storage = aligned_zeros((size,))
         self.by_rows = panel(data_of(storage), self.width)
         self.by_columns = panel(self.by_rows.data + height * self.width, height + 8)
         self.entries.starts = <Py_ssize_t*> (data_of(storage) + size - 2 * height)

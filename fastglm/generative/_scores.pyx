@@ -44,11 +44,6 @@ cdef enum:
 cdef double LEAST_SHARE = 1e-17
 
 
-cdef cnp.ndarray _scratch(Py_ssize_t size):
-    cdef cnp.npy_intp length = size
-    return aligned_zeros(1, &length)
-
-
 @cython.final
 @cython.auto_pickle(False)
 cdef class Term:
@@ -78,6 +73,8 @@ cdef class Term:
         cdef Py_ssize_t d = reader.matrix.n_columns - 1
         if k < 1 or (shape != LINEAR and reader.n_values != d):
             raise ValueError("a quadratic term needs a class, and dense columns")
+        if reader.height % BLOCK:
+            raise ValueError(f"a term reads a multiple of {BLOCK} rows at a time")
         self.reader, self.shape, self.k, self.threshold = reader, shape, k, threshold
         if shape == TRIANGULAR:
             self.a = doubles(a, k * padded(d) * padded(d))
@@ -88,7 +85,7 @@ cdef class Term:
         self.if_missing, self.least = doubles_or_null(if_missing, d * k), INFINITY
         if if_missing is not None and reader.has_entries and not reader.matrix.canonical:
             raise ValueError("a row could have more entries than there are columns")
-        spare = _scratch(padded(k) + padded(d) * (BLOCK if shape == TRIANGULAR else 1))
+        spare = aligned_zeros((padded(k) + padded(d) * (BLOCK if shape == TRIANGULAR else 1),))
         self.spare, self.arrays = data_of(spare), (a, b, if_missing, spare)
 
     cdef int add_to(self, Panel scores, Py_ssize_t start, Py_ssize_t count) except -1 nogil:
@@ -256,7 +253,7 @@ cdef class Scorer:
                 self.k, self.height, self.first.reader.matrix.n_rows
             ):
                 raise ValueError("the terms differ in their classes or rows")
-        scratch = _scratch((padded(self.k) + 1) * (self.height + 8))
+        scratch = aligned_zeros((padded(self.k) + 1, self.height + 8))
         self.by_row, self.arrays = data_of(scratch), (intercepts, scratch)
         self.scores = panel(self.by_row + self.height + 8, self.height + 8)
 

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable
 from dataclasses import KW_ONLY, dataclass
+from functools import partial
 from typing import Any, Self
 
 import numpy as np
@@ -11,31 +12,35 @@ from fastglm.backends.threads import share_out
 from fastglm.core.checks import as_floats, as_generator, check_choice, is_count, require
 from fastglm.core.errors import InputError
 from fastglm.core.resources import require_memory
-from fastglm.core.types import Floats, Indices
-from fastglm.generative._binning import refine_cells
-from fastglm.generative.data import check_sample_size
+from fastglm.core.types import Floats
+from fastglm.generative._binning import Cells
+from fastglm.generative.data import Data, check_sample_size
 from fastglm.generative.points import Density, Sample, as_limits, check_within
-from fastglm.generative.scores import log_of
 
 RULES = ("auto", "fd", "scott", "sturges", "doane", "rice", "sqrt")
 
 
 def count_bins(rule: str, sample: Sample, column: int, span: float) -> int:
     """NumPy's rules. With d columns, widths shrink as n^(-1 / (d + 2)) rather than n^(-1 / 3)."""
-    (low, high), d = sample.limits[column], sample.points.shape[1]
+    (low, high), d = sample.limits[column].tolist(), sample.points.shape[1]
     n, reach = sample.size ** (3 / (d + 2)), high - low
     widths: dict[str, Callable[[], float]] = {
         "sturges": lambda: reach / (math.log2(n) + 1),
         "sqrt": lambda: reach / n**0.5,
         "rice": lambda: reach / (2 * n ** (1 / 3)),
         "scott": lambda: (24 * math.pi**0.5 / n) ** (1 / 3) * sample.deviations[column],
-        "fd": lambda: 2 * np.ptp(sample.quantiles(column, [0.25, 0.75])) / n ** (1 / 3),
+        "fd": lambda: 2 * _interquartile_range(sample, column) / n ** (1 / 3),
         "doane": lambda: reach / (math.log2(n) + 1 + _bins_for_skew(sample, column)),
         # The limit keeps an outlier from making countless empty bins.
         "auto": lambda: min(max(widths["fd"](), widths["sqrt"]() / 2), widths["sturges"]()),
     }
     width = widths[rule]() if reach else 0
     return math.ceil(min(span / width, 1e18) * (1 - 1e-12)) if width else 1
+
+
+def _interquartile_range(sample: Sample, column: int) -> float:
+    lower, upper = sample.quantiles(column, [0.25, 0.75]).tolist()
+    return upper - lower
 
 
 def _bins_for_skew(sample: Sample, column: int) -> float:
@@ -47,16 +52,44 @@ def _bins_for_skew(sample: Sample, column: int) -> float:
     return math.log2(1 + abs(skew) / math.sqrt(6 * (n - 2) / ((n + 1) * (n + 3))))
 
 
-def find_cells(points: Floats, edges: list[Floats]) -> Indices:
-    """Each row's cell in C order, or -1."""
-    cells = np.zeros(len(points), np.intp)
+def count_cells(points: Floats, weights: Floats | None, edges: list[Floats]) -> Floats:
+    """The weight in each cell, in C order, and last the weight outside."""
+    cells = Cells(edges)
+    total, *others = share_out(
+        len(points),
+        2 * len(edges),
+        lambda: np.zeros(cells.size),
+        partial(cells.count, points, weights),
+        cells.size,
+    )
+    return sum(others, total)
 
-    def add(_: None, start: int, stop: int) -> None:
-        for column, own in enumerate(edges):
-            refine_cells(points, column, own, cells, start, stop)
 
-    share_out(len(points), 3 * len(edges), lambda: None, add)
-    return cells
+def look_up(points: Floats, edges: list[Floats], table: Floats) -> Floats:
+    """Each row's value in a table that is laid out as `count_cells` lays out weights."""
+    out = np.empty(len(points))
+    share_out(
+        len(points), 2 * len(edges), lambda: out, partial(Cells(edges).look_up, points, table)
+    )
+    return out
+
+
+def even_edges(ends: tuple[float, float], count: int) -> Floats:
+    """As `np.linspace`, whose checks take longer than a small fit's counting."""
+    low, high = ends
+    edges = np.arange(count + 1.0) * ((high - low) / count) + low
+    edges[-1] = high
+    return edges
+
+
+def log_densities(counts: Floats, edges: list[Floats]) -> Floats:
+    """A table for `look_up`."""
+    table = np.full(counts.size + 1, -np.inf)
+    logs = table[:-1].reshape(counts.shape)
+    np.log(counts / counts.sum(), out=logs, where=counts > 0)
+    for axis, own in enumerate(edges):
+        logs -= np.log(own[1:] - own[:-1]).reshape(-1, *[1] * (len(edges) - 1 - axis))
+    return table
 
 
 @dataclass(eq=False, repr=False)
@@ -76,17 +109,26 @@ class Histogram(Density):
     def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
         """Count the rows. A weight of k counts as k copies of a row."""
         schema, data = self._read_numbers(X, sample_weight)
-        sample, d = Sample.of(X, schema, data), data.n_columns
+        sample = Sample.of(X, schema, data, copy=False)
+        edges = self._edges(sample, data)
+        counts = count_cells(sample.points, sample.weights, edges)[:-1]
+        counts = counts.reshape([len(own) - 1 for own in edges])
+        results = {"edges_": edges, "counts_": counts, "_logs_": log_densities(counts, edges)}
+        self._keep(schema, results)
+        return self
+
+    def _edges(self, sample: Sample, data: Data) -> list[Floats]:
+        d = data.n_columns
         bounds, wishes = as_limits(self.bounds, d, "bounds"), self._wishes(d)
         for column, wish in enumerate(wishes):
             if isinstance(wish, np.ndarray):
                 bounds[column] = wish[[0, -1]]
         check_within(sample, bounds, data)
-        ends = np.where(np.isfinite(bounds), bounds, sample.limits)
-        ends[ends[:, 0] == ends[:, 1]] += [-0.5, 0.5]
-        spans = [float(high) - float(low) for low, high in ends]
+        ends = np.where(np.isfinite(bounds), bounds, sample.limits).tolist()
+        ends = [(low, high) if low < high else (low - 0.5, high + 0.5) for low, high in ends]
+        spans = [high - low for low, high in ends]
         if not all(map(math.isfinite, spans)):
-            schema.refuse_non_finite(data.matrix)
+            sample.schema.refuse_non_finite(data.matrix)
         shape = [
             count_bins(wish, sample, j, spans[j])
             if isinstance(wish, str)
@@ -99,19 +141,14 @@ class Histogram(Density):
             "Use fewer bins or columns, or KernelDensity.",
         )
         edges = [
-            wish
-            if isinstance(wish, np.ndarray)
-            else np.linspace(ends[j, 0], ends[j, 1], shape[j] + 1)
+            wish if isinstance(wish, np.ndarray) else even_edges(ends[j], shape[j])
             for j, wish in enumerate(wishes)
         ]
         for column, own in enumerate(edges):
-            if not (np.diff(own) > 0).all():
-                raise InputError(f"Column {schema.label(column)} of X is too narrow for its bins.")
-        counts = np.bincount(find_cells(sample.points, edges), data.weights, math.prod(shape))
-        counts = counts.astype(float).reshape(shape)
-        logs = log_of(counts / counts.sum()) - sum(np.ix_(*(np.log(np.diff(own)) for own in edges)))
-        self._keep(schema, {"edges_": edges, "counts_": counts, "_logs_": np.append(logs, -np.inf)})
-        return self
+            if not (own[1:] > own[:-1]).all():
+                name = sample.schema.label(column)
+                raise InputError(f"Column {name} of X is too narrow for its bins.")
+        return edges
 
     def _wishes(self, d: int) -> list[Any]:
         bins = self.bins
@@ -131,7 +168,7 @@ class Histogram(Density):
         return wishes
 
     def _log_density(self, points: Floats) -> Floats:
-        return self._result("_logs_")[find_cells(points, self._result("edges_"))]
+        return look_up(points, self._result("edges_"), self._result("_logs_"))
 
     @property
     def density_(self) -> Floats:

@@ -21,6 +21,8 @@ from fastglm.generative.kernel_sums import KernelSums
 from fastglm.generative.points import Density, Sample, as_limits, check_within
 
 MOST_IMAGES = 3**7
+# The log of the greatest volume of a cell in which a density keeps its digits.
+MOST_LOG_CELL = 670
 
 
 @dataclass
@@ -77,18 +79,27 @@ class Estimate:
         return KernelSums(self._in_widths(self.points[order]), weights, self.bump)
 
     def log_density(self, queries: Floats) -> Floats:
+        log_volume = self.bump.log_volume(len(self.widths)) + np.log(self.widths).sum()
+        if not np.isfinite(self.bounds).any():
+            return self._sums.logs(self._in_widths(queries)) - log_volume
         inside = ((queries >= self.bounds[:, 0]) & (queries <= self.bounds[:, 1])).all(axis=1)
         logs = np.full(len(queries), -np.inf)
         for signs, shifts in self.images():
             part = self._sums.logs(self._in_widths(signs * (queries[inside] - shifts)))
             logs[inside] = np.logaddexp(logs[inside], part)
-        return logs - self.bump.log_volume(len(self.widths)) - np.log(self.widths).sum()
+        return logs - log_volume
 
     def on_grid(self, axes: list[Floats]) -> Floats:
         """Linear binning, then a convolution by FFT."""
         d, sizes = len(axes), np.array(list(map(len, axes)))
         starts, ends = np.array([axis[[0, -1]] for axis in axes]).T
         spacings = (ends - starts) / (sizes - 1)
+        log_cell = float(np.log(spacings).sum())
+        if not abs(log_cell) < MOST_LOG_CELL:
+            raise InputError(
+                "In the units of X, the density on this grid is beyond the range of float64. "
+                "Rescale the columns, or use score_samples, which gives its log."
+            )
         reach = min(self.bump.reach, 5.5) * self.widths
         radii = np.ceil(reach / spacings)
         # Rows and images beyond the grid still add to it, so the bins go on as far as they matter.
@@ -117,11 +128,12 @@ class Estimate:
         kernel = self.bump.height(np.asarray(sum(offset**2 for offset in offsets)))
         total = len(self.points) if self.weights is None else self.weights.sum()
         # Scaled by its own sum, the kernel keeps all mass even if it is narrower than a cell.
-        kernel /= kernel.sum() * spacings.prod() * total
+        kernel /= kernel.sum() * total
         lengths = [_fast_length(max(n + r, 2 * r + 1)) for n, r in zip(shape, radii, strict=True)]
         spectra = (np.fft.rfftn(array, lengths, range(d)) for array in (np.sum(shares, 0), kernel))
         smooth = np.fft.irfftn(np.multiply(*spectra), lengths, range(d))
         density = smooth[tuple(map(slice, before + radii, before + radii + sizes))]
+        density = density * math.exp(-log_cell)
         for axis, (low, high) in zip(np.ix_(*axes), self.bounds, strict=True):
             density = density * ((axis >= low) & (axis <= high))
         return np.maximum(density, 0)
@@ -162,7 +174,7 @@ class KernelDensity(Density):
         """Keep a copy of the rows. A weight of k counts as k copies of one."""
         check_choice("kernel", self.kernel, BUMPS)
         schema, data = self._read_numbers(X, sample_weight)
-        sample, d = Sample.of(X, schema, data), data.n_columns
+        sample, d = Sample.of(X, schema, data, copy=True), data.n_columns
         bump, bounds = BUMPS[self.kernel], as_limits(self.bounds, d, "bounds")
         check_within(sample, bounds, data)
         if isinstance(self.bandwidth, str):
@@ -175,7 +187,8 @@ class KernelDensity(Density):
         estimate = Estimate(
             sample.points, sample.weights, sample.limits, bump, widths * np.ones(d), bounds
         )
-        estimate.images()
+        if self.bounds is not None:
+            estimate.images()  # refuses too many
         self._keep(schema, {"_estimate_": estimate, "bandwidth_": estimate.widths})
         return self
 

@@ -12,6 +12,8 @@ from fastglm.pairwise.forms import BALL, DECAY, SQUARED, Form
 from fastglm.pairwise.operator import Operator
 
 QUERIES_AT_ONCE = 512
+# Below this many, leaving out far points saves less than it costs.
+FEW_TERMS = 200_000
 # Above this share of the total weight, all that lies beyond the bump's reach is below rounding.
 TRUSTED = 1e-6
 
@@ -26,11 +28,13 @@ class KernelSums:
         self._form = (
             Form(SQUARED, DECAY, 0.5) if is_normal else Form(SQUARED, BALL, degree=bump.power or 0)
         )
+        # This also compiles the tile before the threads need it.
+        self._whole = Operator(self._form, points)
 
     def _sums(self, queries: Floats, reach: float) -> Floats:
         """Each run of sorted queries meets only the points within reach along the first column."""
-        if not len(queries):
-            return np.empty(0)
+        if len(queries) * self.points.size < FEW_TERMS or not len(queries):
+            return self._whole.product(queries, self.weights)
         order = np.argsort(queries[:, 0])
         runs = [
             order[a:b] for a, b in pairwise([*range(0, len(order), QUERIES_AT_ONCE), len(order)])
@@ -50,7 +54,6 @@ class KernelSums:
                 queries[rows], self.weights[near]
             )
 
-        Operator(self._form, self.points[:1])  # compiles the tile before the threads need it
         sums = np.empty(len(queries))
         cost = 3e4 + 0.3 * QUERIES_AT_ONCE * self.points.size
         sums[np.concatenate(runs)] = np.concatenate(parallel_map(sum_run, runs, cost))
@@ -74,6 +77,8 @@ class KernelSums:
         sums = self._sums(queries, self.bump.reach)
         if self.bump.power is not None:
             return log_of(sums)
+        if sums.min(initial=1) >= TRUSTED:
+            return np.log(sums)
         sums[sums < TRUSTED] = self._sums(queries[sums < TRUSTED], 38.0)
         logs, faint = log_of(sums), sums < 1e-280
         logs[faint] = self._in_logs(queries[faint], None)

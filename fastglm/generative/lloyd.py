@@ -10,7 +10,8 @@ from fastglm.core._scan import dot
 from fastglm.core.progress import Progress
 from fastglm.core.resources import require_memory
 from fastglm.core.types import Array, Floats, Indices
-from fastglm.generative._lloyd import Assigner, Centres
+from fastglm.generative._centres import Centres
+from fastglm.generative._lloyd import Assigner
 from fastglm.generative._moments import SUMS, Moments
 from fastglm.generative.data import BrokenRows, Data
 from fastglm.generative.moments import add_up
@@ -29,8 +30,8 @@ class Assignment:
         self, centres: Floats, cost: float, work: Callable[[Assigner, int, int], None]
     ) -> None:
         data = self.data
-        with np.errstate(over="ignore", invalid="ignore"):
-            prepared = Centres(centres, self._previous, data.is_sparse)
+        n_entries = data.n_rows * data.values_per_row if data.is_sparse else None
+        prepared = Centres(centres, self._previous, n_entries)
 
         def new_share() -> Assigner:
             return Assigner(data.matrix, data.scale, prepared, self.labels, self._bounds)

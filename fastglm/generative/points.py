@@ -1,5 +1,6 @@
 """What kernel densities and histograms share: rows held as an array, their spread, and bounds."""
 
+import math
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -17,13 +18,40 @@ from fastglm.generative.data import Data, Model
 from fastglm.generative.moments import summarize
 from fastglm.pairwise.points import read_points
 
+# NumPy reduces along rows slowly if they are no longer than this.
+FEW_COLUMNS = 16
 
-def as_points(schema: Schema, data: Data) -> Floats:
-    """A checked copy."""
-    points = read_points(data.matrix, np.zeros(data.n_columns), np.ones(data.n_columns), False)
-    if points is None:
-        schema.refuse_non_finite(data.matrix)
-    return points
+
+def as_points(X: Any, schema: Schema, data: Data, copy: bool = False) -> Floats:
+    """The rows that have weight, checked. Unless asked to `copy`, they may be X itself."""
+    matrix, d = data.matrix, data.n_columns
+    if type(X) is np.ndarray and X.dtype == np.float64 and matrix.rows is None and X.flags.aligned:
+        points = X.copy() if copy else np.ascontiguousarray(X)
+        if math.isfinite(extremes(points)[2]):
+            return points
+    found = read_points(matrix, np.zeros(d), np.ones(d), False)
+    if found is None:
+        schema.refuse_non_finite(matrix)
+    return found
+
+
+def _limits(points: Floats) -> Floats:
+    if points.shape[1] > FEW_COLUMNS:
+        return np.column_stack([points.min(axis=0), points.max(axis=0)])
+    return np.array([extremes(np.ascontiguousarray(column))[:2] for column in points.T])
+
+
+def _quantiles(values: Floats, levels: list[float]) -> Floats:
+    """Of rising levels. NumPy selects one rank with vector instructions, but not several."""
+    values, found, start = values.copy(), [], 0
+    for level in levels:
+        rank, share = divmod(level * (len(values) - 1), 1)
+        rest = values[start:]
+        rest.partition(int(rank) - start)
+        start = int(rank)
+        low = float(values[start])
+        found.append(low + share * (extremes(values[start + 1 :])[0] - low) if share else low)
+    return np.array(found)
 
 
 @dataclass
@@ -35,16 +63,10 @@ class Sample:
     limits: Floats
 
     @classmethod
-    def of(cls, X: Any, schema: Schema, data: Data) -> "Sample":
-        """A checked copy of the rows that have weight."""
-        is_plain = type(X) is np.ndarray and X.dtype == np.float64 and data.matrix.rows is None
-        points = X.copy() if is_plain else as_points(schema, data)
-        scans = np.array([extremes(np.ascontiguousarray(column)) for column in points.T])
-        if not np.isfinite(scans).all():
-            schema.refuse_non_finite(data.matrix)
-        return cls(
-            schema, points, None if data.weights is None else data.weights.copy(), scans[:, :2]
-        )
+    def of(cls, X: Any, schema: Schema, data: Data, copy: bool) -> "Sample":
+        points = as_points(X, schema, data, copy)
+        weights = data.weights.copy() if copy and data.weights is not None else data.weights
+        return cls(schema, points, weights, _limits(points))
 
     @cached_property
     def data(self) -> Data:
@@ -53,6 +75,8 @@ class Sample:
     @cached_property
     def size(self) -> float:
         """The number of rows that the weights stand for."""
+        if self.weights is None:
+            return len(self.points)
         return self.data.total_weight / self.data.weight_of_a_row
 
     @cached_property
@@ -68,7 +92,7 @@ class Sample:
         """NumPy's linear rule, with a weight as that many copies."""
         values = self.points[:, column]
         if self.weights is None:
-            return np.quantile(values, levels)
+            return _quantiles(values, levels)
         order = np.argsort(values)
         copies = self.weights[order] / self.data.weight_of_a_row
         ends = np.cumsum(copies)
@@ -80,9 +104,11 @@ class Sample:
 
 def as_limits(given: Any, d: int, name: str) -> Floats:
     """(columns, 2), from a (low, high) pair for all columns or for each. None is no limit."""
+    if given is None:
+        return np.array([[-np.inf, np.inf]] * d)
     wanted = f"(low, high) with low < high, or such a pair for each of {d} columns"
     try:
-        pairs: list[Any] = [(None, None)] if given is None else list(given)
+        pairs: list[Any] = list(given)
         pairs = [pairs] if all(np.ndim(v) == 0 for v in pairs) and (len(pairs) == 2) else pairs
         limits = np.array([(None, None) if pair is None else pair for pair in pairs], float)
         limits = np.where(np.isnan(limits), [-np.inf, np.inf], np.broadcast_to(limits, (d, 2)))
@@ -93,16 +119,15 @@ def as_limits(given: Any, d: int, name: str) -> Floats:
 
 
 def check_within(sample: Sample, bounds: Floats, data: Data) -> None:
-    if not np.isfinite(bounds).any():
+    pairs = zip(bounds.tolist(), sample.limits.tolist(), strict=True)
+    if all(low <= least and greatest <= high for (low, high), (least, greatest) in pairs):
         return
-    outside = (sample.points < bounds[:, 0]) | (sample.points > bounds[:, 1])
-    if outside.any():
-        row, column = np.argwhere(outside)[0]
-        raise InputError(
-            f"X has {sample.points[row, column]} in column {sample.schema.label(column)}, row "
-            f"{row if data.matrix.rows is None else data.matrix.rows[row]}, outside the bounds "
-            f"{tuple(bounds[column].tolist())}. Drop that row, or widen them."
-        )
+    row, column = np.argwhere((sample.points < bounds[:, 0]) | (sample.points > bounds[:, 1]))[0]
+    raise InputError(
+        f"X has {sample.points[row, column]} in column {sample.schema.label(column)}, row "
+        f"{row if data.matrix.rows is None else data.matrix.rows[row]}, outside the bounds "
+        f"{tuple(bounds[column].tolist())}. Drop that row, or widen them."
+    )
 
 
 class Density(Model):
@@ -111,17 +136,17 @@ class Density(Model):
     def _log_density(self, points: Floats) -> Floats:
         raise NotImplementedError
 
-    def _points(self, data: Data) -> Floats:
-        return as_points(self._result("_schema_"), data)
+    def _log_density_of(self, X: Any, data: Data) -> Floats:
+        return self._log_density(as_points(X, self._result("_schema_"), data))
 
     def score_samples(self, X: Any) -> Floats:
         """The log density at each row, which is -inf where there is none."""
-        return self._log_density(self._points(self._new_data(X)))
+        return self._log_density_of(X, self._new_data(X))
 
     def score(self, X: Any, y: Any = None, sample_weight: Any = None) -> float:
         """The weighted sum of the rows' log densities."""
         data = self._data_to_score(X, sample_weight)
-        logs = self._log_density(self._points(data))
+        logs = self._log_density_of(X, data)
         return float((logs if data.weights is None else logs * data.weights).sum())
 
     def _axes(self, size: Any, limits: Any, usual: Floats) -> list[Floats]:

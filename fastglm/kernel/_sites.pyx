@@ -142,6 +142,47 @@ cdef void _sparse_variances(Tile tile, Panel covariance, double* out) noexcept n
         out[i] = max(out[i], 0)
 
 
+cdef Tile _tile_for(Matrix matrix, Py_ssize_t start, Py_ssize_t stop):
+    matrix.check_rows(start, stop)
+    if matrix.n_dense not in (1, matrix.n_columns):
+        raise ValueError("expected a matrix that is all dense or all sparse")
+    cdef Tile tile = Tile.__new__(Tile)
+    tile.prepare(matrix, 1, stop - start, True, 2, 2)
+    return tile
+
+
+cdef inline void _marginals(
+    Tile tile, PerColumn mean, Panel spread, double* means, double* variances
+) noexcept nogil:
+    """The posterior of x . w for each of the tile's rows."""
+    memset(means, 0, 8 * tile.capacity)
+    tile.add_product(mean, means)
+    if tile.has_entries:
+        _sparse_variances(tile, spread, variances)
+    else:
+        _dense_variances(tile, spread, tile.weighted, variances)
+
+
+def score_rows(
+    Matrix matrix not None, mean, spread, double noise, out, Py_ssize_t start, Py_ssize_t stop
+):
+    """Set these rows of `out` to the mean of x . w + noise over its standard deviation."""
+    cdef Tile tile = _tile_for(matrix, start, stop)
+    cdef Py_ssize_t i, size = matrix.n_columns
+    cdef Panel given = panel(doubles(spread, size * padded(size)), padded(size))
+    cdef PerColumn weights = tile.per_column(doubles(mean, size), True)
+    cdef double* scores = writable_doubles(out, matrix.n_rows)
+    cdef double* means = tile.per_row()
+    cdef double* variances = tile.per_row()
+    with nogil:
+        while start < stop:
+            tile.read(start, stop)
+            _marginals(tile, weights, given, means, variances)
+            for i in range(tile.count):
+                scores[start + i] = means[i] / sqrt(variances[i] + noise)
+            start += tile.count
+
+
 def sweep_rows(
     Matrix matrix not None, sites, mean, spread, double noise, double damping, precision, shift,
     Py_ssize_t start, Py_ssize_t stop,
@@ -152,13 +193,10 @@ def sweep_rows(
     is sparse. Its rows, like those of `precision`, are padded to a multiple of eight.
     """
     cdef Py_ssize_t i, size = matrix.n_columns, step = padded(size)
-    if not 0 <= start <= stop <= matrix.n_rows or matrix.n_dense not in (1, size):
-        raise ValueError("expected rows of a matrix that is all dense or all sparse")
+    cdef Tile tile = _tile_for(matrix, start, stop)
     cdef double* site = writable_doubles(sites, 4 * matrix.n_rows)
     cdef Panel given = panel(doubles(spread, size * step), step)
     cdef Panel gram = panel(writable_doubles(precision, size * step), step)
-    cdef Tile tile = Tile.__new__(Tile)
-    tile.prepare(matrix, 1, stop - start, True, 2, 2)
     cdef PerColumn weights = tile.per_column(doubles(mean, size), True)
     cdef PerColumn sums = tile.per_column(writable_doubles(shift, size), False)
     cdef double* means = tile.per_row()
@@ -167,12 +205,7 @@ def sweep_rows(
     with nogil:
         while start < stop:
             tile.read(start, stop)
-            memset(means, 0, 8 * tile.capacity)
-            tile.add_product(weights, means)
-            if tile.has_entries:
-                _sparse_variances(tile, given, variances)
-            else:
-                _dense_variances(tile, given, tile.weighted, variances)
+            _marginals(tile, weights, given, means, variances)
             total += _update(site + 4 * start, tile.count, means, variances, noise, damping)
             for i in range(tile.count, padded(tile.count)):
                 means[i] = 0

@@ -1,6 +1,7 @@
 """The Bayes point machine."""
 
 from collections.abc import Callable
+from contextlib import nullcontext
 from dataclasses import KW_ONLY, dataclass
 from typing import Any, Literal
 
@@ -11,6 +12,8 @@ from fastglm.backends.blas import quiet_blas
 from fastglm.core.checks import check_flag
 from fastglm.core.resources import require_memory
 from fastglm.core.types import Array, Floats
+from fastglm.design._matrix import Matrix
+from fastglm.families._likelihoods import Likelihood
 from fastglm.kernel.centers import (
     AUTO_CENTERS,
     Basis,
@@ -23,8 +26,9 @@ from fastglm.kernel.embedding import Queries
 from fastglm.kernel.model import KernelClassifier, Training
 from fastglm.kernel.parameters import check_count, check_number, is_word
 from fastglm.kernel.propagation import Prior, propagate
-from fastglm.kernel.sites import FEW_ROWS
-from fastglm.linear.data import Data
+from fastglm.kernel.sites import FEW_ROWS, NARROW
+from fastglm.linear._passes import PROBABILITIES
+from fastglm.linear.data import Data, predict
 from fastglm.pairwise.kernels import Linear
 from fastglm.pairwise.operator import Operator
 from fastglm.pairwise.points import Points, as_dense, as_matrix
@@ -33,6 +37,19 @@ from fastglm.pairwise.points import Points, as_dense, as_matrix
 INTERCEPT_VARIANCE = 10.0
 # The prior variance of an intercept that is not wanted.
 PINNED = 1e-200
+PROBIT = Likelihood("binomial", "probit")
+
+
+def _log_probabilities(scores: Floats) -> Floats:
+    if scores.ndim == 1:
+        return log_ndtr(np.outer(scores, [-1, 1]))
+    return log_softmax(log_ndtr(scores), axis=1)
+
+
+def _probabilities(scores: Floats) -> Floats:
+    if scores.ndim == 1:
+        return predict(Matrix(len(scores)), PROBIT, scores.ravel(), np.zeros(1), PROBABILITIES)[0]
+    return np.exp(_log_probabilities(scores))
 
 
 @dataclass(eq=False, repr=False)
@@ -133,6 +150,22 @@ class BayesPointMachine(KernelClassifier):
 
     def _decide(self, queries: Queries, finish: Callable[[Floats], Array]) -> Array:
         """The scores are the mean of f(x) + intercept + noise over its standard deviation."""
+        posteriors, noise = self._fitted("_posteriors_"), self._fitted("_noise_")
+        size, sparse = len(posteriors[0].mean), queries.embedding.sparse
+        # A sparse row's variance takes the whole covariance, which few rows do not repay.
+        if self._fitted("_basis_") or size > max(queries.matrix.n_rows * sparse, NARROW):
+            return self._decide_by_blas(queries, finish)
+        with quiet_blas() if sparse else nullcontext():
+            pairs = [(posterior, posterior.spread(sparse)) for posterior in posteriors]
+
+        def compute(points: Points) -> Array:
+            matrix = as_matrix(points)
+            scores = [posterior.scores(matrix, spread, noise) for posterior, spread in pairs]
+            return finish(np.column_stack(scores) if len(scores) > 1 else scores[0])
+
+        return queries.map(compute, 2 * len(pairs))
+
+    def _decide_by_blas(self, queries: Queries, finish: Callable[[Floats], Array]) -> Array:
         basis, posteriors = self._fitted("_basis_"), self._fitted("_posteriors_")
         operator = None if basis is None else queries.operator(basis.centers)
         size = len(posteriors[0].mean)
@@ -161,17 +194,11 @@ class BayesPointMachine(KernelClassifier):
 
     def predict_log_proba(self, X: Any) -> Floats:
         """The log of `predict_proba`, finite even where that rounds to zero."""
-
-        def finish(scores: Floats) -> Floats:
-            if scores.ndim == 1:
-                return log_ndtr(np.outer(scores, [-1, 1]))
-            return log_softmax(log_ndtr(scores), axis=1)
-
-        return self._decide(self._queries(X), finish)
+        return self._decide(self._queries(X), _log_probabilities)
 
     def predict_proba(self, X: Any) -> Floats:
         """The probability of each class, averaged over the posterior."""
-        return np.exp(logs := self.predict_log_proba(X), out=logs)
+        return self._decide(self._queries(X), _probabilities)
 
     def _in_user_units(self, columns: Floats, onto_columns: bool) -> Floats:
         """Vectors over the features, as coefficients of X or of the centres, then the intercept."""

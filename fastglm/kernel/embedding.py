@@ -13,8 +13,9 @@ from fastglm.core.types import Array, Floats, Indices
 from fastglm.design._matrix import Matrix
 from fastglm.design.schema import Schema
 from fastglm.design.tables import as_table
-from fastglm.linear._passes import DIAGONAL
-from fastglm.linear.data import Data
+from fastglm.families._likelihoods import Likelihood
+from fastglm.linear._passes import DIAGONAL, PREDICTOR
+from fastglm.linear.data import Data, predict
 from fastglm.pairwise.device_operator import operator_for, runs_on_device
 from fastglm.pairwise.forms import ABSOLUTE, PRODUCT, Form
 from fastglm.pairwise.kernels import Kernel, Scaled
@@ -88,10 +89,13 @@ class Embedding:
         shifts = csr_array(np.ones((points.shape[0], 1))) @ csr_array(self.shift[None])
         return csr_array(points * spreads + shifts)
 
-    def matrix_of(self, X: Any, model: str, unseen: str, weights: Floats | None = None) -> Matrix:
+    def matrix_of(
+        self, X: Any, model: str, unseen: str, weights: Floats | None = None, as_points: bool = True
+    ) -> Matrix:
+        """Only points need each sparse row's columns in order."""
         table = as_table(X)
         moved = self.schema.locate(table, model)
-        return self.schema.matrix(table, moved, unseen == "average", weights, for_fit=True)
+        return self.schema.matrix(table, moved, unseen == "average", weights, for_fit=as_points)
 
 
 @dataclass(slots=True)
@@ -102,6 +106,8 @@ class Queries:
     matrix: Matrix
     table: Floats | None
     on_gpu: bool = False
+    # The row of the table at which these start.
+    first: int = 0
 
     @classmethod
     def of(
@@ -121,36 +127,68 @@ class Queries:
         form = self.embedding.form(self.table)
         return operator_for(form, centers, self.on_gpu and runs_on_device(form, centers))
 
-    def points(self, start: int, stop: int) -> Points:
-        rows = np.arange(start, stop)
-        if self.table is not None:
-            return -1.0 - rows[:, None]
-        whole = stop - start == self.matrix.n_rows
-        return self.embedding.read(self.matrix if whole else self.matrix.take(rows))
+    def take(self, start: int, stop: int) -> "Queries":
+        if stop - start == self.matrix.n_rows:
+            return self
+        matrix = self.matrix.take(np.arange(start, stop))
+        return replace(self, matrix=matrix, first=self.first + start)
 
-    def blocks(self, numbers_per_row: int = 1) -> Iterator[tuple[slice, Points]]:
-        """At least one run of rows and its points, for work that holds so many numbers a row."""
-        matrix, n_rows = self.matrix, self.matrix.n_rows
-        stored = matrix.n_dense + 2 * matrix.entries_per_row
-        width = stored if self.embedding.sparse else matrix.n_columns
-        height = max(int(BLOCK_NUMBERS / (width + numbers_per_row)) // 128, 2) * 128
-        height = min(height, 2**16)
+    def points(self) -> Points:
+        if self.table is not None:
+            return -1.0 - self.first - np.arange(self.matrix.n_rows)[:, None]
+        return self.embedding.read(self.matrix)
+
+    def blocks(self, numbers_per_row: float) -> Iterator[tuple[slice, "Queries"]]:
+        """At least one run of rows, for work that holds so many numbers a row."""
+        n_rows = self.matrix.n_rows
+        height = max(int(BLOCK_NUMBERS / (numbers_per_row + 1e-9)) // 128, 2) * 128
         for start in range(0, max(n_rows, 1), height):
-            yield slice(start, start + height), self.points(start, min(start + height, n_rows))
+            yield slice(start, start + height), self.take(start, min(start + height, n_rows))
+
+    @property
+    def point_size(self) -> float:
+        """The numbers that a point takes up, or what keeps a block to 65,536 of them."""
+        matrix = self.matrix
+        stored = matrix.n_dense + 2 * matrix.entries_per_row
+        return max(stored if self.embedding.sparse else matrix.n_columns, BLOCK_NUMBERS / 2**16)
+
+    def linear(self, coef: Floats, intercepts: Floats) -> Floats:
+        """points @ coef + intercepts, from X where it lies."""
+        embedding, matrix, k = self.embedding, self.matrix, len(intercepts)
+        table = np.empty((1 + len(coef), k))
+        table[0] = intercepts
+        np.multiply(coef, embedding.scale[:, None], out=table[1:])
+        if matrix.n_columns > len(table):
+            table = np.concatenate([table, embedding.schema.mean_effects(table)])
+        if matrix.is_sparse and embedding.shift.any():
+            table[0] -= np.einsum("j,jc", embedding.shift, table[1:])
+        shift = np.zeros(matrix.n_dense)
+        shift[1:] = embedding.shift[: len(shift) - 1]
+        likelihood = Likelihood("gaussian", predictors=k)
+        out, finite = predict(matrix.shifted(shift), likelihood, None, table, PREDICTOR)
+        if not finite:
+            embedding.schema.refuse_non_finite(matrix)
+        return out.reshape(-1, k)
 
     def empty(self, row_shape: tuple[int, ...], dtype: Any = np.float64) -> Array:
         shape = (self.matrix.n_rows, *row_shape)
         require_memory(8 * math.prod(shape), "The result", "Pass fewer rows at a time.")
         return np.empty(shape, dtype)
 
-    def map(self, compute: Callable[[Points], Array], numbers_per_row: int = 1) -> Array:
-        """`compute(points)` of all blocks, stacked."""
-        for rows, points in self.blocks(numbers_per_row):
-            part = compute(points)
+    def map_rows(self, compute: Callable[["Queries"], Array], numbers_per_row: float) -> Array:
+        """`compute(rows)` of all blocks, stacked."""
+        for rows, some in self.blocks(numbers_per_row):
+            part = compute(some)
+            if some is self:
+                return np.ascontiguousarray(part)
             if not rows.start:
                 out = self.empty(part.shape[1:], part.dtype)
             out[rows] = part
         return out
+
+    def map(self, compute: Callable[[Points], Array], numbers_per_row: int = 1) -> Array:
+        """`compute(points)` of all blocks, stacked."""
+        return self.map_rows(lambda some: compute(some.points()), self.point_size + numbers_per_row)
 
 
 def learn_embedding(

@@ -1,5 +1,6 @@
 """Kernel basis functions as columns for any other model."""
 
+from contextlib import nullcontext
 from dataclasses import KW_ONLY, dataclass
 from typing import Any, ClassVar, Self
 
@@ -59,11 +60,11 @@ class KernelFeatures(KernelModel):
         queries, basis = self._queries(X), self._fitted("_basis_")
         operator = queries.operator(self._fitted("_centers_"))
         out = queries.empty((operator.n_centers,))
-        for rows, points in queries.blocks():
-            operator.matrix(points, out[rows])
-            if basis:
-                with quiet_blas():
-                    out[rows] = basis.whiten(out[rows])
+        with quiet_blas() if basis else nullcontext():
+            for rows, some in queries.blocks(queries.point_size):
+                values = operator.matrix(some.points(), out[rows])
+                if basis:
+                    basis.whiten(values)
         return out
 
     def fit_transform(self, X: Any, y: Any = None, sample_weight: Any = None) -> Floats:

@@ -212,7 +212,7 @@ class GaussianProcessRegressor(KernelRegressor):
             f"The covariance of {n_rows:,} rows",
             "Pass fewer rows, or ask for return_std.",
         )
-        points = queries.points(0, n_rows)
+        points = queries.points()
         explained, restored = self._halver(queries)(points)
         covariance = queries.operator(points).square()
         with threaded_blas(n_rows * explained.size, n_rows):

@@ -20,6 +20,10 @@ from fastglm.pairwise.operator import Operator
 BLOCK_ROWS = 4096
 # The preconditioner comes from this many rows for each centre, and no fewer than 16,000.
 ROWS_PER_CENTER = 8
+# Up to this many centres, all rows' Gram matrix costs less than the passes that it saves.
+FEW_CENTERS = 400
+# Rounding of this share of the ridge moves coefficients by less, and the objective by its square.
+HARMLESS = 1e-7
 
 
 class Solution(NamedTuple):
@@ -150,6 +154,37 @@ class Regression:
         u, converged = conjugate_gradients(multiply, factor.solve, right, is_done, max_steps)
         coef = self._coef(u)
         return Solution(coef, self.mean_y - means @ coef, converged)
+
+
+def solve_in_one_pass(
+    operator: Operator, sample: Sample, intercept: bool, basis: Basis | None, ridge: float
+) -> tuple[Solution, float] | None:
+    """`Regression`'s solution and objective, if K'WK is cheap and its rounding cannot matter."""
+    m, weights, total = operator.n_centers, sample.weights, float(sample.weights.sum())
+    if m > FEW_CENTERS or not operator.form.falls_with_distance:
+        return None
+    transform = np.eye(m) if basis is None else basis.transform
+    # No kernel value exceeds 1, so this bounds the rounding of the system's matrix.
+    if not 1e-16 * total * np.square(transform).sum() < HARMLESS * ridge:
+        return None
+    mean_y, roots = intercept * sample.mean_y(), np.sqrt(weights)[:, None]
+    columns = np.empty((len(sample), 1 + len(mean_y)))
+    columns[:, :1], columns[:, 1:] = roots, roots * (sample.y - mean_y)
+    is_even = roots.min() == 1 == roots.max()
+
+    def term(rows: slice, K: Array) -> Floats:
+        if not is_even:
+            K *= roots[rows]
+        return np.vstack([K.T @ K, columns[rows].T @ K])
+
+    sums = operator.sum_over_blocks(sample.points, term, 0.015 * m)
+    means = intercept * sums[m] / total
+    gram = transform.T @ (sums[:m] - total * np.outer(means, means)) @ transform
+    residuals = columns[:, 1:]
+    right = transform.T @ (sums[m + 1 :].T - np.outer(means, columns[:, 0] @ residuals))
+    u = Factor.with_jitter(gram.copy, ridge).solve(right)
+    coef, left = transform @ u, np.einsum("ij,ij", residuals, residuals) - np.vdot(u, right)
+    return Solution(coef, mean_y - means @ coef), max(float(left), 0)
 
 
 def pseudo_inverse_solution(operator: Operator, sample: Sample, intercept: bool) -> Solution:

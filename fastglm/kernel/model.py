@@ -130,10 +130,14 @@ class KernelModel(KernelParameters):
             raise AttributeError(f"This {type(self).__name__} was not fitted in a way that has it.")
         return self.__dict__[name]
 
+    def _predicts_from_points(self) -> bool:
+        return True
+
     def _queries(self, X: Any, weights: Floats | None = None) -> Queries:
         """The rows of X that have weight."""
         embedding = self._fitted("_embedding_")
-        matrix = embedding.matrix_of(X, type(self).__name__, self.unseen, weights)
+        name, as_points = type(self).__name__, self._predicts_from_points()
+        matrix = embedding.matrix_of(X, name, self.unseen, weights, as_points)
         queries = Queries.of(embedding, X, matrix, present_rows(weights))
         queries.on_gpu = wants_gpu(self.device, X, required=False)
         return queries

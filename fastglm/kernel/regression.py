@@ -4,12 +4,13 @@ from dataclasses import KW_ONLY, dataclass
 from typing import Any, Literal
 
 from fastglm.core.checks import check_flag
-from fastglm.kernel.centers import choose_centers, require_squares
-from fastglm.kernel.least_squares import Regression, pseudo_inverse_solution
+from fastglm.kernel.centers import Basis, choose_centers, require_squares
+from fastglm.kernel.least_squares import Regression, pseudo_inverse_solution, solve_in_one_pass
 from fastglm.kernel.model import KernelRegressor, Training
 from fastglm.kernel.parameters import check_count, check_number
 from fastglm.kernel.selection import choose
 from fastglm.pairwise.operator import Operator
+from fastglm.pairwise.points import Points
 
 
 @dataclass(eq=False, repr=False)
@@ -24,13 +25,20 @@ class KernelLeastSquares(KernelRegressor):
         check_number("tol", self.tol)
         check_count("max_iter", self.max_iter)
 
-    def _iterate(self, training: Training, problem: Regression, ridge: float) -> None:
-        coef, intercept, converged = problem.fit(
-            ridge, self.tol, self.max_iter, training.rng, training.progress
-        )
-        self._keep(training, problem.operator.centers, coef, intercept)
-        training.note_steps(converged)
-        training.results["objective_"] = training.progress.values[-1]
+    def _solve(
+        self, training: Training, centers: Points, basis: Basis | None, ridge: float
+    ) -> None:
+        operator, progress = training.operator(centers), training.progress
+        arguments = operator, training.sample, bool(self.fit_intercept), basis
+        if not training.on_gpu and (found := solve_in_one_pass(*arguments, ridge)):
+            solution = found[0]
+            progress.record(found[1])
+        else:
+            problem = Regression.of(*arguments)
+            solution = problem.fit(ridge, self.tol, self.max_iter, training.rng, progress)
+        self._keep(training, operator.centers, solution.coef, solution.intercept)
+        training.note_steps(solution.converged)
+        training.results["objective_"] = progress.values[-1]
 
 
 @dataclass(eq=False, repr=False)
@@ -69,8 +77,7 @@ class KernelRegression(KernelLeastSquares):
             alpha = self.alpha
         training.results["alpha_"] = float(alpha)
         if alpha:
-            problem = Regression.of(training.operator(centers), sample, intercept)
-            self._iterate(training, problem, alpha * sample.weights.sum())
+            self._solve(training, centers, None, alpha * sample.weights.sum())
         else:
             operator = Operator(training.form, centers)
             self._keep(training, centers, *pseudo_inverse_solution(operator, sample, intercept)[:2])

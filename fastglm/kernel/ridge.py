@@ -6,7 +6,6 @@ from typing import Any
 
 from fastglm.kernel.centers import Basis, choose_centers, require_squares
 from fastglm.kernel.exact import factor_exactly, fit_with, solve_exactly
-from fastglm.kernel.least_squares import Regression
 from fastglm.kernel.model import Training
 from fastglm.kernel.parameters import check_number, is_word
 from fastglm.kernel.regression import KernelLeastSquares
@@ -52,5 +51,4 @@ class KernelRidge(KernelLeastSquares):
         centers = choose_centers(self.centers, training, type(self).__name__, self.unseen)
         require_squares(centers.shape[0], 5, "Kernel ridge", training.on_gpu)
         basis = Basis.on(form, centers, training.on_gpu)
-        problem = Regression.of(training.operator(basis.centers), sample, intercept, basis)
-        self._iterate(training, problem, self.alpha)
+        self._solve(training, basis.centers, basis, self.alpha)

@@ -4,6 +4,7 @@ Where many rows share each weight, all sites can move at once, and a sweep is tw
 Where a few rows decide the posterior, such sweeps overshoot, and the sites move one by one.
 """
 
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -14,14 +15,14 @@ from fastglm.backends.threads import share_out
 from fastglm.core.types import Floats
 from fastglm.design._matrix import Matrix
 from fastglm.design._tile import read_rows
-from fastglm.kernel._sites import sweep_rows, update_in_turn, update_sites
+from fastglm.kernel._sites import score_rows, sweep_rows, update_in_turn, update_sites
 from fastglm.kernel.centers import row_squares, times_upper
 from fastglm.kernel.exact import Factor
 from fastglm.kernel.least_squares import BLOCK_ROWS, add_gram
 from fastglm.linear.data import Data, gram_cost
 
 # Above this many dense features, BLAS beats one fused pass.
-NARROW = 256
+NARROW = 400
 # Up to this many rows, sites always move one by one.
 FEW_ROWS = 2000
 # Sites move at once if there are this many rows for each weight.
@@ -36,6 +37,23 @@ class Posterior(NamedTuple):
     mean: Floats
     # Upper triangular, with root root' the covariance.
     root: Floats
+
+    def spread(self, is_sparse: bool) -> Floats:
+        """The covariance as the fused passes take it."""
+        size = len(self.mean)
+        padded = np.zeros((size, -(-size // 8) * 8))
+        if is_sparse:
+            with threaded_blas(size**3, size):
+                padded[:, :size] = self.root @ self.root.T
+        else:
+            padded[:, :size] = self.root
+        return padded
+
+    def scores(self, matrix: Matrix, spread: Floats, noise: float) -> Floats:
+        """For each row, the mean of x . w + noise over its standard deviation."""
+        out, score = np.empty(matrix.n_rows), partial(score_rows, matrix, self.mean, spread, noise)
+        share_out(matrix.n_rows, 6 + 1.5 * gram_cost(matrix), lambda: out, score)
+        return out
 
 
 def _take_turns(
@@ -82,10 +100,7 @@ class Sites:
         return of_weights + float(of_rows)
 
     def _sweep_fused(self, matrix: Matrix, posterior: Posterior, damping: float) -> list[Any]:
-        (mean, root), size = posterior, self.size
-        spread = np.zeros((size, -(-size // 8) * 8))
-        with threaded_blas(size**3, size):
-            spread[:, :size] = root @ root.T if matrix.is_sparse else root
+        mean, spread, size = posterior.mean, posterior.spread(matrix.is_sparse), self.size
 
         def add(sums: list[Any], start: int, stop: int) -> None:
             arguments = (self.sites, mean, spread, self.noise, damping, sums[0], sums[1])

@@ -16,7 +16,6 @@ from fastglm.kernel.model import KernelClassifier, Training
 from fastglm.kernel.pairs import Pairs, Settings, Trainer, votes
 from fastglm.kernel.parameters import check_count, check_number
 from fastglm.pairwise.kernels import Linear
-from fastglm.pairwise.points import Points
 
 # Merging copies of rows costs a linear fit more than it saves above this many.
 FEW_ROWS = 2000
@@ -92,22 +91,28 @@ class SVC(KernelClassifier):
         if self.probability:
             results["_sigmoids_"] = fit_sigmoids(trainer, form, training.rng)
 
+    def _predicts_from_points(self) -> bool:
+        return self._fitted("_pairs_").centers is not None
+
     def _decide(self, queries: Queries, finish: Callable[[Floats], Array]) -> Array:
         pairs: Pairs = self._fitted("_pairs_")
-        sigmoids, k, operator = self.__dict__.get("_sigmoids_"), pairs.n_classes, None
-        if pairs.centers is not None:
-            dtype = np.float32 if self._fitted("_single_") else np.float64
-            operator = queries.fastest_operator(pairs.centers.astype(dtype, copy=False))
+        sigmoids, k = self.__dict__.get("_sigmoids_"), pairs.n_classes
 
-        def compute(points: Points) -> Array:
-            decisions = pairs.decide(operator, points)
+        def conclude(decisions: Floats) -> Array:
             if sigmoids is not None:
                 decisions = decisions * sigmoids[0][:, None] + sigmoids[1][:, None]
             if k == 2:
                 return finish(decisions[0])
             return finish((votes if sigmoids is None else log_probabilities)(decisions, k))
 
-        return queries.map(compute, 2 * k * k)
+        if pairs.centers is None:
+            return queries.map_rows(
+                lambda some: conclude(some.linear(pairs.coef, pairs.intercepts).T),
+                2 * k * k if k > 2 else 0,
+            )
+        dtype = np.float32 if self._fitted("_single_") else np.float64
+        operator = queries.fastest_operator(pairs.centers.astype(dtype, copy=False))
+        return queries.map(lambda points: conclude(pairs.decide(operator, points)), 2 * k * k)
 
     def _require_probabilities(self) -> None:
         if not self.probability or (

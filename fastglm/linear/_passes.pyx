@@ -142,7 +142,7 @@ cdef class Sums:
             shape[0] = 2
         else:
             return
-        self.curvature = aligned_zeros(3, shape)
+        self.curvature = aligned_zeros((shape[0], shape[1], shape[2]))
 
     def add_rows(
         self, Matrix matrix not None, Likelihood likelihood not None, y, weights, double scale,
@@ -189,7 +189,7 @@ cdef class Sums:
                 tile.per_row()
             i = n_columns if self.mode == FULL else 0
             room = cut_sums_size(parameters.n_classes, i)
-            tables = aligned_zeros(1, &room)
+            tables = aligned_zeros((room,))
             cuts = cut_sums(parameters.n_classes, i, data_of(tables))
             parameters = likelihood.with_cuts(b.whole + n_columns - likelihood.n_cuts, cuts.edges)
 

@@ -107,7 +107,7 @@ class OrdinalRegression(Classifier):
         return False
 
     def _choose(self, eta: Floats) -> Array:
-        return self._probabilities(eta, in_logs=True).argmax(axis=1)
+        return self._probabilities(eta, in_logs=False).argmax(axis=1)
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()

@@ -1,6 +1,6 @@
 from typing import Any
 
-from fastglm.core.types import Array, Floats, Indices, Mask
+from fastglm.core.types import Array, Floats, Indices
 from fastglm.design._matrix import Matrix
 
 class Rows:
@@ -16,4 +16,3 @@ def read_dense(
     matrix: Matrix, shift: Floats, scale: Floats, out: Floats, start: int, stop: int
 ) -> bool: ...
 def read_sparse(matrix: Matrix, shift: Floats, scale: Floats) -> tuple[Floats, Array, Indices]: ...
-def sort_rows(rows: Rows, tags: Floats | None) -> tuple[Indices, Mask]: ...

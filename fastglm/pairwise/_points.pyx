@@ -1,14 +1,16 @@
-"""Points for the tiles: read from a matrix, checked, and put in order."""
+"""Points for the tiles: read from a matrix, and checked."""
 
 cimport cython
 cimport numpy as cnp
 from libc.math cimport fabs
 from libc.stdint cimport INT32_MAX, int32_t
-from libc.string cimport memcpy
+from libc.string cimport memcpy, memset
 
-from fastglm.core._arrays cimport doubles, doubles_or_null, writable_doubles
+from fastglm.core._arrays cimport doubles, writable_doubles
+from fastglm.core._blocks cimport Panel, moved, panel
+from fastglm.core._vector cimport LANES, lane_sum, load_first, splat, store_first, vec
 from fastglm.design._matrix cimport Matrix
-from fastglm.design._tile cimport Tile
+from fastglm.design._tile cimport Tile, plain_tile
 
 import numpy as np
 
@@ -71,14 +73,6 @@ cdef class Rows:
                 _measure_sizes(self, <const double*> self.values, <double*> self.sizes, power == 2)
 
 
-cdef Tile _tile_of(Matrix matrix, Py_ssize_t start, Py_ssize_t stop):
-    if not 0 <= start <= stop <= matrix.n_rows:
-        raise IndexError(f"rows {start}..{stop} lie outside the matrix")
-    cdef Tile tile = Tile.__new__(Tile)
-    tile.prepare(matrix, 1, stop - start, False, 0, 0)
-    return tile
-
-
 cdef inline void _copy_numeric(Tile tile, Py_ssize_t i, double* row) noexcept nogil:
     cdef Py_ssize_t j
     if tile.by_rows:
@@ -88,35 +82,70 @@ cdef inline void _copy_numeric(Tile tile, Py_ssize_t i, double* row) noexcept no
             row[j - 1] = tile.dense.data[j * tile.dense.step + i]
 
 
+cdef inline void _copy_whole(Tile tile, double* out, Py_ssize_t width) noexcept nogil:
+    cdef Py_ssize_t i, j, t, n_numeric = tile.n_dense - 1
+    if n_numeric < width:
+        memset(out, 0, 8 * tile.count * width)
+    if tile.by_rows or n_numeric > 8:
+        for i in range(tile.count):
+            _copy_numeric(tile, i, out + i * width)
+    else:
+        for j in range(n_numeric):
+            for i in range(tile.count):
+                out[i * width + j] = tile.dense.data[(1 + j) * tile.dense.step + i]
+    for i in range(tile.count if tile.has_entries else 0):
+        for t in range(tile.entries.starts[i], tile.entries.stops[i]):
+            out[i * width + n_numeric + tile.entries.columns[t]] += tile.entries.values[t]
+
+
+cdef inline vec _place(
+    const double* x, const double* centre, const double* factor, double* out, Py_ssize_t size
+) noexcept nogil:
+    """out = (x - centre) * factor, or x if those are NULL. Returns 0, or NaN if not finite."""
+    cdef Py_ssize_t j, at, lanes
+    cdef vec value, poison = splat(0)
+    for j in range((size + LANES - 1) // LANES):
+        at, lanes = j * LANES, min(LANES, size - j * LANES)
+        value = load_first(x + at, lanes)
+        if centre:
+            value = (value - load_first(centre + at, lanes)) * load_first(factor + at, lanes)
+        store_first(out + at, value, lanes)
+        poison = poison + 0. * value
+    return poison
+
+
 def read_dense(Matrix matrix not None, shift, scale, out, Py_ssize_t start, Py_ssize_t stop):
     """Set these rows of `out` to (x - shift) * scale, without the ones. Says if all are finite."""
-    cdef Tile tile = _tile_of(matrix, start, stop)
-    cdef Py_ssize_t i, j, t, width = matrix.n_columns - 1, n_numeric = matrix.n_dense - 1
+    cdef Tile tile = plain_tile(matrix, start, stop)
+    cdef Py_ssize_t i, width = matrix.n_columns - 1
     cdef const double* centre = doubles(shift, width)
     cdef const double* factor = doubles(scale, width)
-    cdef double* row = writable_doubles(out, matrix.n_rows * width) + start * width
-    cdef Py_ssize_t broken = 0
+    cdef double* rows = writable_doubles(out, matrix.n_rows * width) + start * width
+    cdef bint is_copy = True, lies_ready = tile.by_rows and matrix.n_dense == matrix.n_columns
+    cdef Panel x = moved(tile.dense, 0, 1)
+    cdef vec poison = splat(0)
+    for i in range(width):
+        is_copy &= centre[i] == 0 and factor[i] == 1
     with nogil:
         while start < stop:
             tile.read(start, stop)
-            for i in range(tile.count):
-                _copy_numeric(tile, i, row)
-                if tile.has_entries:
-                    for j in range(n_numeric, width):
-                        row[j] = 0
-                    for t in range(tile.entries.starts[i], tile.entries.stops[i]):
-                        row[n_numeric + tile.entries.columns[t]] += tile.entries.values[t]
-                for j in range(width):
-                    row[j] = (row[j] - centre[j]) * factor[j]
-                    broken |= row[j] - row[j] != 0
-                row += width
-            start += tile.count
-    return not broken
+            if not lies_ready:
+                _copy_whole(tile, rows, width)
+                x = panel(rows, width)
+            if is_copy and not lies_ready:
+                poison = poison + _place(rows, NULL, NULL, rows, tile.count * width)
+            else:
+                for i in range(tile.count):
+                    poison = poison + _place(
+                        x.data + i * x.step, centre, factor, rows + i * width, width
+                    )
+            start, rows = start + tile.count, rows + tile.count * width
+    return lane_sum(poison) == 0
 
 
 def read_sparse(Matrix matrix not None, shift, scale):
     """The same as the values, columns and row starts of CSR. Only numeric columns are shifted."""
-    cdef Tile tile = _tile_of(matrix, 0, matrix.n_rows)
+    cdef Tile tile = plain_tile(matrix, 0, matrix.n_rows)
     cdef Py_ssize_t i, j, t, n_numeric = matrix.n_dense - 1, start = 0, size = 0, needed
     cdef const double* centre = doubles(shift, matrix.n_columns - 1)
     cdef const double* factor = doubles(scale, matrix.n_columns - 1)
@@ -147,71 +176,3 @@ def read_sparse(Matrix matrix not None, shift, scale):
             (<Py_ssize_t*> cnp.PyArray_DATA(starts))[start + i + 1] = size
         start += tile.count
     return values[:size], columns[:size], starts
-
-
-cdef struct Keys:
-    # Rows are compared by `n_tags` leading numbers, and then column by column.
-    const double* tags
-    Py_ssize_t n_tags
-    const double* values
-    const Py_ssize_t* starts
-    const int32_t* columns
-    Py_ssize_t width
-
-
-cdef inline int _compare_runs(const double* a, const double* b, Py_ssize_t size) noexcept nogil:
-    cdef Py_ssize_t t
-    for t in range(size):
-        if a[t] != b[t]:
-            return -1 if a[t] < b[t] else 1
-    return 0
-
-
-cdef inline int _compare(const Keys* k, Py_ssize_t a, Py_ssize_t b) noexcept nogil:
-    cdef int sign = _compare_runs(k.tags + a * k.n_tags, k.tags + b * k.n_tags, k.n_tags)
-    if sign or not k.starts:
-        return sign or _compare_runs(k.values + a * k.width, k.values + b * k.width, k.width)
-    cdef Py_ssize_t s = k.starts[a], t = k.starts[b], in_a, in_b
-    cdef double x, y
-    while s < k.starts[a + 1] or t < k.starts[b + 1]:
-        in_a = k.columns[s] if s < k.starts[a + 1] else k.width
-        in_b = k.columns[t] if t < k.starts[b + 1] else k.width
-        x, y = k.values[s] if in_a <= in_b else 0, k.values[t] if in_b <= in_a else 0
-        if x != y:
-            return -1 if x < y else 1
-        s, t = s + (in_a <= in_b), t + (in_b <= in_a)
-    return 0
-
-
-cdef void _merge_sort(
-    const Keys* keys, Py_ssize_t* order, Py_ssize_t* spare, Py_ssize_t size
-) noexcept nogil:
-    if size < 2:
-        return
-    cdef Py_ssize_t half = size // 2, a = 0, b = half
-    _merge_sort(keys, order, spare, half)
-    _merge_sort(keys, order + half, spare, size - half)
-    memcpy(spare, order, half * sizeof(Py_ssize_t))
-    while a < half:
-        if b < size and _compare(keys, order[b], spare[a]) < 0:
-            order[a + b - half], b = order[b], b + 1
-        else:
-            order[a + b - half], a = spare[a], a + 1
-
-
-def sort_rows(Rows rows not None, tags):
-    """The rows in dictionary order of (tags, values), and which of them differ from the last."""
-    if rows.itemsize != 8:
-        raise TypeError("expected float64 points")
-    cdef Py_ssize_t i, n = rows.n_rows, n_tags = 0 if tags is None else tags.size // max(n, 1)
-    cdef Keys keys = Keys(
-        doubles_or_null(tags, n * n_tags), n_tags, <const double*> rows.values, rows.starts,
-        rows.columns, rows.width,
-    )
-    cdef cnp.ndarray order = np.arange(n), spare = np.empty(n, np.intp), new = np.ones(n, bool)
-    cdef Py_ssize_t* at = <Py_ssize_t*> cnp.PyArray_DATA(order)
-    with nogil:
-        _merge_sort(&keys, at, <Py_ssize_t*> cnp.PyArray_DATA(spare), n)
-        for i in range(1, n):
-            (<char*> cnp.PyArray_DATA(new))[i] = _compare(&keys, at[i - 1], at[i]) != 0
-    return order, new

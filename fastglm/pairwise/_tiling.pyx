@@ -8,6 +8,7 @@ from libc.string cimport memcpy, memset
 
 from fastglm.core._arrays cimport doubles, indices_below, writable_doubles
 from fastglm.core._blocks cimport add_outer_products, panel
+from fastglm.core._vector cimport LANES, transpose
 from fastglm.pairwise._points cimport Rows, real
 
 import numpy as np
@@ -25,16 +26,36 @@ cdef inline char* _aligned(void* memory) noexcept nogil:
     return <char*> ((<uintptr_t> memory + 63) & ~(<uintptr_t> 63))
 
 
+cdef inline Py_ssize_t _pack_by_vectors(
+    const double* x, const Py_ssize_t* rows, Py_ssize_t lanes, Py_ssize_t width, double* out
+) noexcept nogil:
+    """Returns how many columns that leaves packed."""
+    cdef const double* group[LANES]
+    cdef Py_ssize_t j, first, lane
+    if lanes % LANES:
+        return 0
+    for j in range(width // LANES):
+        for first in range(lanes // LANES):
+            for lane in range(LANES):
+                group[lane] = x + rows[first * LANES + lane] * width
+            transpose(group, j * LANES, out + LANES * (j * lanes + first), lanes)
+    return width // LANES * LANES
+
+
 cdef void _pack(Strips strips, const real* x, const real* sizes) noexcept nogil:
     # panels[strip, t, lane] = x[rows[strip, lane], t], a cache line of each row at a time
-    cdef Py_ssize_t j, t, strip, lane, start, lanes = strips.lanes, width = strips.source.width
+    cdef Py_ssize_t j, t, strip, lane, start, done
+    cdef Py_ssize_t lanes = strips.lanes, width = strips.source.width
     cdef const real* row
     cdef real* out
     for j in range(strips.n_strips * lanes if sizes else 0):
         (<real*> strips.sizes)[j] = sizes[strips.rows[j]]
     for strip in range(0 if strips.source.sparse else strips.n_strips):
         out = <real*> strips.panels + strip * width * lanes
-        for start in range(0, width, 64):
+        done = 0
+        if real is double:
+            done = _pack_by_vectors(x, strips.rows + strip * lanes, lanes, width, out)
+        for start in range(done, width, 64):
             for lane in range(lanes):
                 row = x + strips.rows[strip * lanes + lane] * width
                 for t in range(start, min(start + 64, width)):

@@ -9,7 +9,8 @@ from fastglm.core.resources import require_memory
 from fastglm.core.types import Floats, Indices
 from fastglm.design._matrix import Matrix
 from fastglm.design.schema import Schema
-from fastglm.pairwise._points import Rows, read_dense, read_sparse, sort_rows
+from fastglm.pairwise._points import Rows, read_dense, read_sparse
+from fastglm.pairwise._sorting import sort_rows
 
 Points: TypeAlias = Any
 
@@ -75,5 +76,7 @@ def distinct_rows(
     They come in dictionary order, which depends neither on the given order nor on units.
     """
     order, is_new = sort_rows(Rows(points), tags)
+    if is_new.all():
+        return order, weights[order]
     firsts = np.flatnonzero(is_new)
     return order[firsts], np.add.reduceat(weights[order], firsts)

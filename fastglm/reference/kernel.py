@@ -71,3 +71,8 @@ def expectation_propagation(
             break
     of_weights = np.linalg.slogdet(covariance / prior)[1] + mean @ np.linalg.solve(covariance, mean)
     return mean, covariance, float(log_scales.sum() + of_weights / 2)
+
+
+def probit_score(x: Array, mean: Array, covariance: Array, noise: float) -> float:
+    """The mean of x . w + noise over its standard deviation."""
+    return float(x @ mean) / math.sqrt(x @ covariance @ x + noise)

@@ -12,8 +12,7 @@ cnp.import_array()
 
 
 def zeros_on_a_line(Py_ssize_t size):
-    cdef cnp.npy_intp length = size
-    return aligned_zeros(1, &length)
+    return aligned_zeros((size,))
 
 
 cdef double _add_batch(void* context, Py_ssize_t start, Py_ssize_t count) noexcept nogil:
