@@ -16,7 +16,7 @@ from scipy.stats import binomtest, chi2, norm
 
 import fastglm
 from fastglm import plots
-from tests.support import T_X, T_Y, problem, run_python
+from tests.support import T_X, T_Y, fit_quietly, problem, run_python
 
 # Invalid as mathtext, valid as mathtext, and hidden from legends.
 AWKWARD = [r"$\nothing$", "from $5 to $9", "_private"]
@@ -60,8 +60,10 @@ def test_convergence_draws_each_history_above_the_best_objective():
     rough = fastglm.LogisticRegression(solver=fastglm.optim.SGD(epochs=3)).fit(X, y)
     ax = plots.convergence({"exact": exact, "rough": rough})
     assert legend(ax) == ["exact", "rough"]
-    assert_array_equal(ax.lines[1].get_xydata().T, [[1, 2, 3], rough.history_ - exact.objective_])
-    assert ax.get_ylim()[0] < 0 == ax.lines[0].get_ydata()[-1]
+    assert_array_equal(
+        ax.lines[1].get_xydata().T, [[1, 2, 3], rough.history_ - min(exact.history_)]
+    )
+    assert ax.get_ylim()[0] < 0 == ax.lines[0].get_ydata().min()
     assert_array_equal(plots.convergence(exact, optimum=0).lines[0].get_ydata(), exact.history_)
 
 
@@ -90,6 +92,22 @@ def test_coefficients_of_a_known_fit(exponentiate):
 def test_coefficients_leave_out_intercepts_and_thresholds(model, kind, names):
     X, y = problem(kind, n_columns=2)
     assert ticks(plots.coefficients(model.fit(X, y), X, y)) == names
+
+
+def test_a_separated_coefficient_does_not_set_the_scale():
+    X, y = problem("poisson", n_columns=1)
+    X = np.column_stack([X, (y == 0) & (X[:, 0] > 0)])
+    ax = plots.coefficients(fit_quietly(fastglm.PoissonRegression(alpha=0), X, y), X, y)
+    assert ticks(ax) == ["x0", "x1 (separated)"]
+    assert -1 < min(ax.get_xlim()) < max(ax.get_xlim()) < 1
+
+
+def test_a_binomial_glm_of_labels_is_drawn_as_a_classifier():
+    y = np.where(T_Y > 0, "yes", "no")
+    models = fastglm.GLM("binomial").fit(T_X, y), fastglm.LogisticRegression().fit(T_X, y)
+    for picture in (plots.calibration, plots.residuals, plots.fitted_curve):
+        one, other = ([line.get_xydata() for line in picture(m, T_X, y).lines] for m in models)
+        assert_allclose(np.vstack(one), np.vstack(other), atol=1e-9)
 
 
 def test_only_the_largest_of_many_coefficients_are_drawn():
@@ -212,8 +230,11 @@ def test_fitted_curves_and_their_bands():
     mean, deviation = np.ravel(process.predict([[5]], return_std=True))
     ax = plots.fitted_curve(process, X, y, limits=(-3, 5))
     assert_allclose(band_at(ax, 5), norm(mean, deviation).interval(0.95))
-    ax = plots.fitted_curve(fastglm.GLM(alpha=1).fit(X, y), X, y)
-    assert (len(ax.lines), drawn(ax, PolyCollection)) == (1, [])
+    for ax in (
+        plots.fitted_curve(fastglm.GLM(alpha=1).fit(X, y), X, y),
+        plots.fitted_curve(line, X[:9], y[:9], level=None),
+    ):
+        assert (len(ax.lines), drawn(ax, PolyCollection)) == (1, [])
 
 
 def test_the_fitted_curve_of_two_classes_is_a_probability():
@@ -233,6 +254,14 @@ def test_densities_of_one_column():
     nodes, heights = ax.lines[0].get_xydata().T
     assert_allclose(heights, norm.pdf(nodes, X.mean(), X.std()), rtol=1e-4)
     assert_array_equal(ax.lines[1].get_xdata(), X[:, 0])
+
+
+def test_a_kernel_density_is_drawn_within_its_bounds_and_over_any_rows():
+    X = abs(problem("gaussian", n_columns=1)[0])
+    model = fastglm.KernelDensity(bounds=(0, None)).fit(X)
+    nodes, heights = plots.density(model, X[:5] - 0.5).lines[0].get_xydata().T
+    assert nodes[0] < 0 and nodes[-1] < X.max()
+    assert_allclose(heights, np.exp(model.score_samples(nodes[:, None])), atol=1e-4)
 
 
 def test_contours_enclose_their_share_of_the_mass():

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from fastglm.core.types import Indices
+from fastglm.core.types import Floats, Indices
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -15,7 +15,6 @@ if TYPE_CHECKING:
 # Users' text is shown as it is, whatever dollar signs or backslashes it holds.
 LITERAL: dict[str, Any] = {"parse_math": False, "usetex": False}
 GUIDE: dict[str, Any] = {"color": "0.45", "linewidth": 0.9, "linestyle": "--", "zorder": 1}
-DOTS: dict[str, Any] = {"s": 12, "color": "0.4", "alpha": 0.45, "linewidths": 0, "zorder": 1}
 BESIDE: dict[str, Any] = {"loc": "upper left", "bbox_to_anchor": (1, 1), "frameon": False}
 # More dots than this hide each other, and slow the drawing.
 MOST_DOTS = 5000
@@ -63,3 +62,10 @@ def add_to_legend(ax: Axes, entries: Iterable[tuple[Any, object]], **options: An
 def rows_to_dot(n_rows: int) -> Indices:
     """All rows, or a repeatable sample of them."""
     return np.sort(np.random.default_rng(0).choice(n_rows, min(n_rows, MOST_DOTS), replace=False))
+
+
+def draw_dots(ax: Axes, x: Floats, y: Floats) -> None:
+    """Grey, and the fainter the more there are."""
+    rows = rows_to_dot(len(x))
+    alpha = min(0.45, 12 / np.sqrt(len(rows)))
+    ax.scatter(x[rows], y[rows], 12, color="0.4", alpha=alpha, linewidths=0, zorder=1)

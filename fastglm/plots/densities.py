@@ -8,8 +8,8 @@ import numpy as np
 
 from fastglm.core.types import Floats
 from fastglm.plots.canvas import (
-    DOTS,
     add_to_legend,
+    draw_dots,
     name_axes,
     next_colour,
     open_axes,
@@ -37,7 +37,6 @@ def density(models: Any, X: Any, *, ax: Axes | None = None) -> Axes:
     limits = [spanning(values, 0.15) for values in columns.values]
     nodes = [np.linspace(low, high, NODES[n_columns]) for low, high in limits]
     heights = [_heights(model, columns, nodes) for _, model in named]
-    dots = columns.values[:, rows_to_dot(columns.table.n_rows)]
 
     ax = open_axes(ax)
     for (name, model), height in zip(named, heights, strict=True):
@@ -45,17 +44,20 @@ def density(models: Any, X: Any, *, ax: Axes | None = None) -> Axes:
         add_to_legend(ax, [(draw(ax, model, nodes, height), name)])
     if n_columns == 1:
         along_the_foot: dict[str, Any] = {"transform": ax.get_xaxis_transform(), "scaley": False}
-        ax.plot(dots[0], np.zeros(dots.shape[1]), "|", c="0.2", alpha=0.4, ms=12, **along_the_foot)
+        rug = columns.values[0, rows_to_dot(columns.table.n_rows)]
+        ax.plot(rug, np.zeros(len(rug)), "|", c="0.2", alpha=0.4, ms=12, **along_the_foot)
         ax.set(xlim=limits[0], ylim=(0, None))
         name_axes(ax, columns.names[0], "density")
     else:
-        ax.scatter(dots[0], dots[1], **DOTS)
+        draw_dots(ax, *columns.values)
         ax.set(xlim=limits[0], ylim=limits[1])
         name_axes(ax, *columns.names)
     return ax
 
 
 def _heights(model: Any, columns: Columns, nodes: list[Floats]) -> Floats:
+    if hasattr(model, "grid"):  # far quicker than a kernel density's exact sums
+        return model.grid(len(nodes[0]), [(along[0], along[-1]) for along in nodes])[1]
     grids = np.meshgrid(*nodes, indexing="ij")
     logs = model.score_samples(columns.like(*(grid.ravel() for grid in grids)))
     return np.exp(logs).reshape(grids[0].shape)

@@ -14,8 +14,8 @@ from fastglm.core.types import Floats
 from fastglm.design.schema import find_column
 from fastglm.design.tables import as_table
 from fastglm.linear.inputs import missing_in, read_weights
-from fastglm.plots.canvas import DOTS, GUIDE, add_to_legend, name_axes, open_axes, rows_to_dot
-from fastglm.plots.inputs import check_model, named_models
+from fastglm.plots.canvas import GUIDE, add_to_legend, draw_dots, name_axes, open_axes
+from fastglm.plots.inputs import check_model, named_models, probabilities
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -66,8 +66,7 @@ def _chances(
     model: Any, X: Any, y: Any, label: Any, options: dict[str, Any]
 ) -> tuple[Floats, Floats]:
     """Each row's probability of a class, and whether it has that class; NaN if it has none."""
-    check_model(model, "predict_proba")
-    classes, chances = np.asarray(model.classes_), model.predict_proba(X, **options)
+    classes, chances = np.asarray(model.classes_), probabilities(model, X, **options)
     y = as_target(y, len(chances), matrix_allowed=False)
     if label is not None:
         require(label in classes.tolist(), "label", f"one of {listing(classes)}", label)
@@ -151,7 +150,7 @@ def residuals(
     has_own, n_classes = hasattr(model, "residuals"), len(getattr(model, "classes_", ()))
     if n_classes and not (has_own and n_classes == 2):
         raise InputTypeError(f"Use calibration for the classes of this {type(model).__name__}.")
-    fitted = model.predict_proba(X, **options)[:, 1] if n_classes else _means(model, X, options)
+    fitted = probabilities(model, X, **options)[:, 1] if n_classes else _means(model, X, options)
     kind = kind or ("pearson" if has_own else "response")
     if has_own:
         # The last column, if there is one for each class.
@@ -163,10 +162,9 @@ def residuals(
     weights = _weights(model, X, sample_weight)
     found = _binned(fitted, errors, weights, bins or min(20, math.isqrt(len(fitted))))
     rows = np.arange(len(fitted)) if weights is None else np.flatnonzero(weights)
-    rows = rows[rows_to_dot(len(rows))]
 
     ax = open_axes(ax)
-    ax.scatter(fitted[rows], errors[rows], **DOTS)
+    draw_dots(ax, fitted[rows], errors[rows])
     ax.axhline(0, **GUIDE)
     ax.plot(found.x, found.y, marker="o", markersize=3)
     quantity = f"{'Pearson' if kind == 'pearson' else kind} residual"

@@ -10,6 +10,7 @@ from fastglm.core.checks import as_floats, check_not_empty, require
 from fastglm.core.errors import InputError, InputTypeError, not_fitted_error
 from fastglm.core.types import ColumnKey, Floats
 from fastglm.design.tables import Table, as_table
+from fastglm.linear.regressors import GLM
 
 
 def named_models(models: Any, *needs: str) -> list[tuple[str | None, Any]]:
@@ -34,6 +35,16 @@ def check_model(model: Any, *needs: str) -> None:
             raise InputTypeError(
                 f"This picture needs a model with {need}, which this {name} lacks."
             )
+
+
+def probabilities(model: Any, X: Any, **options: Any) -> Floats:
+    """A column for each class."""
+    if isinstance(model, GLM):
+        # A binomial GLM of two labels predicts the probability of the second.
+        second = model.predict(X, **options)
+        return np.column_stack([1 - second, second])
+    check_model(model, "predict_proba")
+    return model.predict_proba(X, **options)
 
 
 def spanning(values: Floats, margin: float) -> tuple[float, float]:

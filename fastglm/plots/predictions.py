@@ -12,14 +12,21 @@ from fastglm.core.labels import encode_labels
 from fastglm.core.types import Array, Floats
 from fastglm.plots.canvas import (
     BESIDE,
-    DOTS,
     add_to_legend,
+    draw_dots,
     name_axes,
     next_colour,
     open_axes,
     rows_to_dot,
 )
-from fastglm.plots.inputs import Columns, check_model, name_of, named_models, spanning
+from fastglm.plots.inputs import (
+    Columns,
+    check_model,
+    name_of,
+    named_models,
+    probabilities,
+    spanning,
+)
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -81,7 +88,7 @@ def fitted_curve(
     X: Any,
     y: Any,
     *,
-    level: float = 0.95,
+    level: float | None = 0.95,
     limits: tuple[float, float] | None = None,
     ax: Axes | None = None,
     **options: Any,
@@ -90,11 +97,9 @@ def fitted_curve(
 
     The band is that of the mean, not of new rows: a Gaussian process's posterior, or an unpenalised
     linear model's confidence interval, for which X, y and `options` go to `summary`. Other models
-    have none. For two classes the curve is the second's probability. `limits` are those of x.
+    have none, and nor has any with `level=None`. For two classes the curve is the second's
+    probability. `limits` are those of x.
     """
-    from fastglm.linear.intervals import check_level
-
-    check_level(level)
     named = named_models(models, "predict")
     first = named[0][1]
     columns = Columns.of(X, first, [1])
@@ -102,15 +107,18 @@ def fitted_curve(
     rising = ends.shape == (2,) and bool(np.isfinite(ends).all() and ends[0] < ends[1])
     require(rising, "limits", "a pair of rising numbers", limits)
     nodes = np.linspace(ends[0], ends[1], CURVE_POINTS)
-    curves = [_curve(model, columns.like(nodes), X, y, level, options) for _, model in named]
+    at = columns.like(nodes)
+    means = [_mean(model, at) for _, model in named]
+    bands = [[] if level is None else _band(model, at, X, y, level, options) for _, model in named]
     outcomes, quantity = as_target(y, columns.table.n_rows, False), name_of(y, "y")
     if hasattr(first, "classes_"):
         outcomes = encode_labels(outcomes, known=np.asarray(first.classes_))[1]
         quantity = f"P({quantity} = {first.classes_[1]})"
+    outcomes = as_floats(outcomes, "y")
 
-    ax, rows = open_axes(ax), rows_to_dot(len(outcomes))
-    ax.scatter(columns.values[0, rows], as_floats(outcomes, "y")[rows], **DOTS)
-    for (name, _), (mean, *band) in zip(named, curves, strict=True):
+    ax = open_axes(ax)
+    draw_dots(ax, columns.values[0], outcomes)
+    for (name, _), mean, band in zip(named, means, bands, strict=True):
         colour = next_colour(ax)
         if band:
             ax.fill_between(nodes, band[0], band[1], color=colour, alpha=0.22, linewidth=0)
@@ -120,22 +128,25 @@ def fitted_curve(
     return ax
 
 
-def _curve(
-    model: Any, nodes: Any, X: Any, y: Any, level: float, options: dict[str, Any]
-) -> list[Floats]:
-    """The mean, and then its lower and upper limit if the model has them."""
-    from fastglm.linear.intervals import half_width
-
+def _mean(model: Any, nodes: Any) -> Floats:
     has_classes = hasattr(model, "classes_")
-    if has_classes:
-        check_model(model, "predict_proba")
-    mean = model.predict_proba(nodes) if has_classes else model.predict(nodes)
+    mean = probabilities(model, nodes) if has_classes else model.predict(nodes)
     if mean.shape[1:] != ((2,) if has_classes else ()):
         raise InputError("This picture shows one target or two classes, but the model has more.")
-    curve = [mean]
+    return mean[:, 1] if has_classes else mean
+
+
+def _band(
+    model: Any, nodes: Any, X: Any, y: Any, level: float, options: dict[str, Any]
+) -> list[Floats]:
+    """The lower and upper limits of the mean, if the model has them."""
+    from fastglm.linear.intervals import half_width
+
+    reach = half_width(level, np.inf)
     if hasattr(model, "sample_y"):
-        half = half_width(level, np.inf) * model.predict(nodes, return_std=True)[1]
-        curve += [mean - half, mean + half]
-    elif hasattr(model, "summary") and (summary := model.summary(X, y, **options)).means:
-        curve += summary.predict(nodes, level=level)[1:]
-    return [values.reshape(len(mean), -1)[:, -1] for values in curve]
+        mean, deviation = model.predict(nodes, return_std=True)
+        return [mean - reach * deviation, mean + reach * deviation]
+    if hasattr(model, "summary") and (summary := model.summary(X, y, **options)).means:
+        _, *limits = summary.predict(nodes, level=level)
+        return [limit.reshape(len(limit), -1)[:, -1] for limit in limits]
+    return []

@@ -32,7 +32,7 @@ def convergence(models: Any, *, optimum: float | None = None, ax: Axes | None = 
         if hasattr(model, "inertia_") or not len(model.history_):
             raise InputTypeError(f"This {type(model).__name__} keeps no objective for each step.")
     if optimum is None:
-        optimum = min(getattr(model, "objective_", model.history_[-1]) for _, model in named)
+        optimum = min(min(model.history_) for _, model in named)
     require(is_number(optimum), "optimum", "a number", optimum)
     gaps = [np.asarray(model.history_) - optimum for _, model in named]
 

@@ -32,8 +32,8 @@ def coefficients(
     """A linear model's coefficients with their intervals, without intercepts or thresholds.
 
     X, y and `options`, such as `level` and `covariance`, go to `model.summary`. A coefficient with
-    no interval is hollow, and its name says why. Of more than `most`, the largest are drawn.
-    `exponentiate` gives odds or rate ratios, on a log scale.
+    no interval is hollow, and its name says why; a separated one has only its name. Of more than
+    `most`, the largest are drawn. `exponentiate` gives odds or rate ratios, on a log scale.
     """
     check_model(model, "summary")
     require(is_count(most), "most", "a count from 1", most)
@@ -44,7 +44,9 @@ def coefficients(
         raise InputError("This model has no coefficients but its intercept.")
     rows = np.sort(slopes[np.argsort(-abs(summary.estimates[slopes]), kind="stable")[:most]])
     values = np.column_stack([summary.estimates, summary.intervals()])[rows]
-    # Far beyond any ratio that means something, and within what a log scale can draw.
+    # A separated coefficient stands for an infinite one, and would flatten the others.
+    values[[notes[row] == "separated" for row in rows]] = np.nan
+    # The limit is far beyond any ratio that means something, and within what a log scale can draw.
     estimates, lower, upper = (np.exp(values.clip(-200, 200)) if exponentiate else values).T
     places, tested = np.arange(len(rows)), np.isfinite(lower)
 
