@@ -46,7 +46,7 @@ _NAMES_BY_MODULE = {
     "structured.loglinear": ["LogLinear"],
     "structured.spans": ["repair_bio"],
 }
-_MODULES = ("metrics", "optim", "scorers")
+_MODULES = ("metrics", "optim", "plots", "scorers")
 _MODULE_OF = {name: module for module, names in _NAMES_BY_MODULE.items() for name in names}
 __all__ = sorted(_MODULE_OF)
 

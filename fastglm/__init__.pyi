@@ -1,5 +1,6 @@
 from fastglm import metrics as metrics
 from fastglm import optim as optim
+from fastglm import plots as plots
 from fastglm import scorers as scorers
 from fastglm.core.errors import AutoRidgeWarning as AutoRidgeWarning
 from fastglm.core.errors import ConvergenceWarning as ConvergenceWarning

@@ -31,12 +31,13 @@ class Entry:
     but: dict | None = None
     tolerance: float = 1e-6
 
-    def data(self, size=90, seed=0):
+    def data(self, size=90, seed=0, width=3):
         """X holds small whole numbers, which every dtype holds exactly."""
         rng = np.random.default_rng(seed)
-        X = np.clip(np.round(rng.normal(40, 12, (size, 3))), 0, 100)
+        X = np.clip(np.round(rng.normal(40, 12, (size, width))), 0, 100)
         X[: size // 3, 0] += 20
-        eta = (X - 42) @ [0.05, -0.04, 0] + 0.4 * np.sin(X[:, 2] / 9) + rng.normal(0, 0.7, size)
+        eta = (X[:, :3] - 42) @ [0.05, -0.04, 0] + 0.4 * np.sin(X[:, 2] / 9)
+        eta += rng.normal(0, 0.7, size)
         outcomes = {"positive": np.exp(eta), "count": np.floor(2 * np.exp(eta)), "two": eta > 0}
         return X, (outcomes | {"three": np.digitize(eta, [-0.4, 0.5])}).get(self.target, eta)
 

@@ -8,6 +8,7 @@ import pickle
 import signal
 import sys
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 
 import numpy as np
 import pandas as pd
@@ -94,8 +95,8 @@ def test_a_row_of_weight_zero_is_absent_whatever_it_holds(entry):
     weights = np.insert(np.ones(len(X)), [5, 50], 0)
     model, expected = entry.fitted(*more, weights), entry.fitted(X, y)
     assert_near(entry, answer(model, X), answer(expected, X))
-    if isinstance(model, fastglm.CRF | fastglm.LogLinear):
-        pytest.xfail("their scores read rows without weight")
+    if isinstance(model, fastglm.CRF):
+        pytest.xfail("its score reads rows without weight")
     if hasattr(model, "score"):
         assert_allclose(score(model, *more, weights), score(model, X, y))
 
@@ -138,7 +139,7 @@ DENSE = {
     "masked": np.ma.masked_invalid,
     "pandas": lambda X: pd.DataFrame(X).astype({0: "Int64", 1: "float32"}),
     "polars": pl.DataFrame,
-    "arrow": lambda X: pa.table(list(X.T), list("abc")),
+    "arrow": lambda X: pa.table(list(X.T), list("abcdefghi")),
 }
 SPARSE = {
     "csr matrix": sp.csr_matrix,
@@ -157,14 +158,15 @@ def snapshot(X):
 
 
 def check_forms(entry, forms, plain):
-    X, y = entry.data()
-    model = entry.fitted(plain(X), y)
+    X, y = entry.data(width=9)  # more than the widest vector
+    model, dense = entry.fitted(plain(X), y), entry.fitted(X, y)
     expected = answer(model, plain(X))
     for name, convert in forms.items():
         stored = convert(X)
         before, other = snapshot(stored), entry.fitted(stored, y.tolist(), start=X[:3])
         for found in (answer(other, stored), answer(other, X), answer(model, stored)):
             assert_near(entry, found, expected, name)
+        assert_near(entry, answer(dense, stored), answer(dense, X), name)
         assert snapshot(stored) == before, name
 
 
@@ -272,8 +274,10 @@ def interrupted(work, at):
 
     def watch(frame, event, _):
         nonlocal count
-        is_ours = event == "call" and frame.f_globals.get("__name__", "").startswith("fastglm.")
-        if is_ours and not frame.f_code.co_flags & inspect.CO_GENERATOR:
+        module = frame.f_globals.get("__name__", "")
+        # No Python code can undo a setting if it is stopped at the very moment of doing so.
+        is_ours = module.startswith("fastglm.") and module != "fastglm.backends.blas"
+        if event == "call" and is_ours and not frame.f_code.co_flags & inspect.CO_GENERATOR:
             count += 1
             if count == at:
                 raise KeyboardInterrupt
@@ -281,6 +285,9 @@ def interrupted(work, at):
     sys.setprofile(watch)
     try:
         work()
+        assert at is None or count < at, "Ctrl-C was swallowed"
+    except KeyboardInterrupt:
+        pass
     finally:
         sys.setprofile(None)
     return count
@@ -295,17 +302,15 @@ def test_ctrl_c_anywhere_leaves_the_model_as_it_was(entry, all_work_is_shared):
     before = state_of(model), blas_threads(libraries)
     streams = hasattr(model, "partial_fit") and "streams" not in (entry.but or ())
     for method in ["fit", "partial_fit"][: 1 + streams]:
-
-        def learn(model=model, method=method):
-            return entry.fit(model, X, y, method=method)
-
-        expected, spare = answer(learn(copy.deepcopy(model)), X), copy.deepcopy(model)
-        n_calls = interrupted(lambda spare=spare: learn(spare), None)
+        learn = partial(entry.fit, X=X, y=y, method=method)
+        expected = answer(learn(copy.deepcopy(model)), X)
+        n_calls, stopped = interrupted(partial(learn, copy.deepcopy(model)), None), []
         for at in np.unique(np.linspace(1, n_calls, 12).astype(int)):
-            with pytest.raises(KeyboardInterrupt):
-                interrupted(learn, at)
-            assert (state_of(model), blas_threads(libraries)) == before, (method, at)
-        assert_array_equal(answer(learn(copy.deepcopy(model)), X), expected)
+            trial = copy.deepcopy(model)
+            if interrupted(partial(learn, trial), at) == at:  # the count may vary with the clock
+                assert (state_of(trial), blas_threads(libraries)) == before, (method, at)
+                stopped.append(trial)
+        assert_array_equal(answer(learn(stopped[6]), X), expected)
 
 
 def spoilt(values, at, value):

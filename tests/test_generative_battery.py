@@ -1,21 +1,18 @@
-"""What every generative model must do alike: protocol, forms of data, weights, units, bad input."""
+"""What the generative models share beyond the battery: the protocol, large inputs and limits."""
 
 import pickle
 
 import numpy as np
 import pandas as pd
 import polars as pl
-import pyarrow as pa
 import pytest
 import scipy.sparse as sp
-from hypothesis import given, settings
 from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
 import fastglm
 from fastglm import InputError
 from tests.blobs import blobs
-from tests.support import seeds
 
 X, Y = blobs(0, 240, 3, apart=3)
 X = np.round(X * 8)
@@ -67,67 +64,6 @@ def test_estimator_checks(estimator, check):
     check(estimator)
 
 
-def read_only(array):
-    array = array.copy()
-    array.flags.writeable = False
-    return array
-
-
-def with_wide_indices(array):
-    csr = sp.csr_array(array)
-    csr.indices, csr.indptr = csr.indices.astype("i8"), csr.indptr.astype("i8")
-    return csr
-
-
-@EACH
-@pytest.mark.parametrize(
-    "convert",
-    [
-        np.asfortranarray,
-        read_only,
-        lambda a: a.astype("f4"),
-        lambda a: a.astype(">i2"),
-        lambda a: a.repeat(2, axis=1)[:, ::2],
-        lambda a: a.tolist(),
-        with_wide_indices,
-        sp.csc_matrix,
-        lambda a: pd.DataFrame(a).astype("Int64"),
-        pl.DataFrame,
-        lambda a: pa.table(dict(zip("abc", a.T, strict=True))),
-    ],
-)
-def test_any_form_of_data(name, convert):
-    plain, model = (MODELS[name](X[:3]).fit(rows, Y) for rows in (X, convert(X)))
-    expected = answers(plain, X)
-    for found in (answers(model, convert(X)), answers(model, X), answers(plain, convert(X))):
-        assert_allclose(found, expected, atol=1e-6)
-
-
-@EACH
-@settings(max_examples=8)
-@given(seed=seeds)
-def test_weights_are_copies_in_any_order(name, seed):
-    rng = np.random.default_rng(seed)
-    X, y = blobs(seed, 120, 2)
-    weights, spoilt = rng.integers(4, size=120), X.copy()
-    spoilt[weights == 0] = np.nan
-    copies = rng.permutation(np.repeat(np.arange(120), weights))
-    start = X[weights > 0][:3]
-    weighted = MODELS[name](start).fit(spoilt, np.where(weights, y, 9), sample_weight=weights)
-    repeated = MODELS[name](start).fit(X[copies], y[copies])
-    assert_allclose(answers(weighted, X), answers(repeated, X), atol=1e-8)
-    assert_allclose(weighted.score(spoilt, y, weights), repeated.score(X[copies], y[copies]))
-
-
-@pytest.mark.parametrize("name", [name for name in MODELS if name != "kmeans"])
-def test_units_do_not_matter(name):
-    X = blobs(0, 240, 3, apart=1)[0]
-    scales = np.array([1e-7, 1, 1e7])
-    moved = (X + 1e4) * scales
-    plain, model = (MODELS[name](rows[:3]).fit(rows, Y) for rows in (X, moved))
-    assert_allclose(answers(model, moved), answers(plain, X), atol=1e-7)
-
-
 @EACH
 def test_threads_pickles_and_empty_queries(name):
     X, y = blobs(1, 3000 if name == "kde" else 60_000, 3)
@@ -137,15 +73,6 @@ def test_threads_pickles_and_empty_queries(name):
         model = MODELS[name](X[:3]).fit(X, y)
         assert_allclose(answers(pickle.loads(pickle.dumps(model)), X), expected, atol=1e-8)
     assert answers(model, X[:0]).shape == (0, *expected.shape[1:])
-
-
-@EACH
-def test_a_model_does_not_change_with_the_users_array(name):
-    rows = X.copy()
-    model = MODELS[name](X[:3]).fit(rows, Y)
-    assert_array_equal(rows, X)
-    before, rows[:] = answers(model, X), 0
-    assert_array_equal(answers(model, X), before)
 
 
 @EACH

@@ -5,7 +5,7 @@ import pytest
 import scipy.sparse as sp
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from numpy.testing import assert_allclose, assert_array_equal
+from numpy.testing import assert_allclose
 
 from tests.support import MODELS, fit_quietly, means, problem, seeds
 
@@ -68,66 +68,6 @@ def test_an_offset_along_a_column_moves_its_coefficient(kind, seed):
     plain, moved = MODELS[kind]().fit(X, y), MODELS[kind]().fit(X, y, offset=0.5 * X[:, 0] + 3)
     assert_allclose(moved.coef_.ravel() + [0.5, 0, 0], plain.coef_.ravel(), atol=1e-5)
     assert_allclose(means(moved, X, offset=0.5 * X[:, 0] + 3), means(plain, X), atol=1e-4)
-
-
-def with_index(matrix, dtype):
-    matrix.indices, matrix.indptr = matrix.indices.astype(dtype), matrix.indptr.astype(dtype)
-    return matrix
-
-
-def scrambled(X):
-    """Each value as two halves, and each row's indices in descending order."""
-    csr = sp.csr_array(X[:, ::-1].repeat(2, axis=1) / 2)
-    return sp.csr_array((csr.data, X.shape[1] - 1 - csr.indices // 2, csr.indptr), shape=X.shape)
-
-
-def unaligned(X):
-    packed = np.zeros(X.shape, dtype=[("pad", "u1"), ("value", "f8")])
-    packed["value"] = X
-    return packed["value"]
-
-
-DTYPES = ["f2", "f4", "g", ">f8", ">i2", "i1", "u8", "O"]
-FORMS = {
-    **{dtype: lambda X, dtype=dtype: X.astype(dtype) for dtype in DTYPES},
-    "fortran": np.asfortranarray,
-    "reversed": lambda X: X[::-1, ::-1].copy()[::-1, ::-1],
-    "unaligned": unaligned,
-    "lists": np.ndarray.tolist,
-    "masked": np.ma.masked_invalid,
-    "csr matrix": sp.csr_matrix,
-    "csr int64": lambda X: with_index(sp.csr_array(X), np.int64),
-    "csr float32": lambda X: sp.csr_array(X.astype("f4")),
-    "csc int64": lambda X: with_index(sp.csc_array(X.astype(int)), np.int64),
-    "csr scrambled": scrambled,
-    **{
-        form: lambda X, form=form: sp.coo_array(X).asformat(form)
-        for form in ("coo", "lil", "dok", "bsr")
-    },
-}
-
-
-@pytest.mark.parametrize("form", FORMS)
-@pytest.mark.parametrize(
-    ("kind", "solver"), [("gaussian", "auto"), ("softmax", "auto"), ("poisson", "lbfgs")]
-)
-def test_storage(kind, solver, form):
-    X, y = problem(kind, 150, 9)
-    X = np.floor(abs(X) * 2)
-    expected = means(MODELS[kind](solver=solver).fit(X, y), X)
-    stored = FORMS[form](X)
-    assert_allclose(means(MODELS[kind](solver=solver).fit(stored, y), stored), expected, 1e-4)
-    assert_array_equal(stored.toarray() if sp.issparse(stored) else stored, X)
-
-
-def test_read_only_memory_maps(tmp_path):
-    arrays = (*problem("poisson", 100, 9), np.arange(100.0))
-    for number, array in enumerate(arrays):
-        np.save(tmp_path / f"{number}.npy", array)
-    mapped = [np.load(tmp_path / f"{number}.npy", mmap_mode="r") for number in range(3)]
-    assert_array_equal(
-        MODELS["poisson"]().fit(*mapped).coef_, MODELS["poisson"]().fit(*arrays).coef_
-    )
 
 
 def test_units_of_sparse_columns_under_the_ridge():

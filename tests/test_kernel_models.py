@@ -1,15 +1,12 @@
-"""What all kernel models share: the protocol, input, invariances and memory."""
+"""What all kernel models share: the protocol, input and memory."""
 
-import pickle
 import tracemalloc
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pandas as pd
-import polars as pl
 import pytest
 import scipy.sparse as sp
-from hypothesis import given, settings
 from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.base import clone, is_classifier
 from sklearn.model_selection import cross_val_score
@@ -28,7 +25,7 @@ from fastglm import (
 )
 from fastglm.backends.blas import quiet_blas, threaded_blas
 from fastglm.core import resources
-from tests.support import run_python, seeds
+from tests.support import run_python
 
 MODELS = [
     KernelRegression(),
@@ -65,46 +62,6 @@ def fitted_outputs(model, X, y, weights=None, new=None):
 @parametrize_with_checks(MODELS)
 def test_estimator_checks(estimator, check):
     check(estimator)
-
-
-@each_model
-@settings(max_examples=4)
-@given(seeds)
-def test_units_and_row_order_do_not_matter(model, seed):
-    (X, y), rng = data_for(model, seed=seed), np.random.default_rng(seed)
-    moved = (X + rng.normal(0, 1e3, 3)) * 10.0 ** rng.integers(-8, 8, 3)
-    order = rng.permutation(60)
-    found = fitted_outputs(model, moved[order], y[order], new=moved)
-    assert_allclose(found, fitted_outputs(model, X, y), atol=1e-5)
-
-
-@pytest.mark.parametrize("model", MODELS[:4], ids=repr)
-@pytest.mark.parametrize("scale", [1e-9, 1e9])
-def test_predictions_follow_the_units_of_y(model, scale):
-    X, y = data_for(model)
-    found = fitted_outputs(model, X, (y + 1e4) * scale) / scale - 1e4
-    assert_allclose(found, fitted_outputs(model, X, y), atol=1e-6)
-
-
-@each_model
-def test_a_far_or_broken_row_of_weight_zero_changes_nothing(model):
-    X, y = data_for(model, 30)
-    more, weights = np.vstack([X, [1e6, -1e6, 0], [np.nan] * 3]), [1] * 30 + [0, 0]
-    found = fitted_outputs(model, more, np.append(y, [7, 7]), weights, new=X)
-    assert_allclose(found, fitted_outputs(model, X, y), atol=1e-12)
-
-
-@each_model
-def test_containers_give_the_same_fit(model):
-    X, y = data_for(model)
-    X = np.round(X * 8)
-    expected, frame = fitted_outputs(model, X, y), pd.DataFrame(X, columns=list("abc"))
-    for same in (X.astype("i2"), np.asfortranarray(X, "f4"), frame, pl.from_pandas(frame)):
-        assert_allclose(fitted_outputs(model, same, y.tolist()), expected, atol=1e-6)
-    fitted = pickle.loads(pickle.dumps(clone(model).fit(frame, y)))
-    assert_allclose(outputs(fitted, frame.assign(extra="x").iloc[:, ::-1]), expected, atol=1e-6)
-    assert_allclose(outputs(fitted, sp.csc_array(X)), expected, atol=1e-6)
-    assert len(outputs(fitted, frame[:0])) == 0
 
 
 @each_model
@@ -170,18 +127,6 @@ def test_rows_that_are_all_alike(model):
     found = fitted_outputs(model, np.full((12, 2), 0.1), y, new=np.array([[0.1, 0.1], [5, 0]]))
     assert np.isfinite(found).all()
     assert_allclose(found[0], found[1])
-
-
-@each_model
-def test_a_failed_fit_names_the_value_and_changes_nothing(model):
-    X, y = data_for(model)
-    model = clone(model).fit(X, y)
-    before, broken = outputs(model, X), X.copy()
-    broken[41, 2] = np.nan
-    for work in (lambda: model.fit(broken, y), lambda: outputs(model, broken)):
-        with pytest.raises(fastglm.InputError, match="NaN in column 2, row 41"):
-            work()
-    assert_array_equal(outputs(model, X), before)
 
 
 @pytest.mark.parametrize(

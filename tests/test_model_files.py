@@ -114,6 +114,36 @@ def test_parameters_changed_since_the_fit_do_not_change_the_fit():
     assert state_of(vars(reloaded(model))) == state_of(vars(model))
 
 
+GAPS = pd.DataFrame({"x": np.nan, "g": pd.Series([None] * 36, dtype=object), "y": Y})
+
+
+@pytest.mark.filterwarnings("ignore::UserWarning")
+@pytest.mark.parametrize(
+    ("model", "X", "y"),
+    [
+        (fastglm.GLM(formula="y ~ 1"), GAPS, None),
+        (fastglm.GLM(offset=0, weights=0), abs(X[:, :1]), Y),
+        (fastglm.GLM(missing="impute"), GAPS, Y),
+        (fastglm.GLM(fit_intercept=False), 0 * X, Y),
+        (fastglm.GLM(), X, 0 * Y),
+        (fastglm.OrdinalRegression(alpha=0), X, X[:, 0] > 0),
+        (fastglm.NaiveBayes(priors=[0, 0.5, 0.5]), GAPS, RANKS),
+        (fastglm.LinearDiscriminantAnalysis(priors=[0, 1]), 0 * X, Y > 0),
+        (fastglm.QuadraticDiscriminantAnalysis(), X[:2], [0, 1]),
+        (fastglm.GaussianMixture(3), 0 * X, None),
+        (fastglm.KMeans(3), 0 * X, None),
+        (fastglm.KernelDensity(bandwidth=1), X[:1], None),
+        (fastglm.GaussianProcessRegressor(length_scale="per_column"), X * [0, 1, 1], 0 * Y),
+        (fastglm.KernelRegression(alpha=0), 0 * cases.SPARSE, Y),
+        (fastglm.SVC(), 0 * X, Y > 0),
+        (fastglm.CRF(min_freq=9), [["a"]], [["A"]]),
+    ],
+    ids=lambda value: type(value).__name__,
+)
+def test_degenerate_fits_are_saved_too(model, X, y):
+    assert state_of(reloaded(model.fit(X, y))) == state_of(model)
+
+
 class Size(enum.StrEnum):
     SMALL, LARGE = "s", "l"
 

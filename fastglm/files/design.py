@@ -60,13 +60,13 @@ def _factor(**fields: Any) -> Factor:
 FACTOR = Record(
     _factor,
     position=COUNT,
-    levels=Values("levels", distinct=True),
+    levels=Values("levels"),
     shares=amounts("levels"),
     bases=Many(COUNT),
     parts=OrNone(Values(text=True)),
 )
 # None stands for every column in order, of which a sparse X may have millions.
-POSITIONS = OrNone(Converted(Places("positions", distinct=True), np.ndarray.tolist))
+POSITIONS = OrNone(Converted(Places("positions?", distinct=True), np.ndarray.tolist))
 
 
 def listed_positions(schema: Schema) -> Any:
@@ -97,8 +97,8 @@ def _schema(count: int, names: Any, numeric: Any, imputed: Fills | None, **field
 SCHEMA = Sizing(
     Record(
         _schema,
-        count=("n_inputs", Sizing(COUNT, positions=int)),
-        names=("keys", OrNone(Values("positions", distinct=True))),
+        count=("n_inputs", Sizing(COUNT, **{"positions?": int})),
+        names=("keys", OrNone(Values("positions?", distinct=True))),
         numeric=(listed_positions, POSITIONS),
         factors=Many(FACTOR),
         roles=Named(COUNT, ROLES),

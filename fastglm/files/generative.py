@@ -162,7 +162,7 @@ BLOCK = Either(
         "categorical": _block(
             _categorical,
             declared=("is_declared", FLAG),
-            levels=(lambda block: [f.levels for f in block.factors], Many(Values(distinct=True))),
+            levels=(lambda block: [f.levels for f in block.factors], Many(Values())),
             counts=Many(SUMS),
         ),
     },

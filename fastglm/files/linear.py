@@ -65,7 +65,7 @@ SOLVED = Record(
     n_rows=(lambda record: record.totals[0], COUNT),
     weight=(lambda record: record.totals[1], POSITIVE),
     y_total=(lambda record: record.totals[2], FIGURE),
-    columns=Places("columns", "solved", distinct=True),
+    columns=Places("columns", distinct=True),
     ridge=(lambda record: record.penalties[0], OrNone(amounts(n_unknowns))),
     lasso=(lambda record: record.penalties[1], OrNone(amounts(n_unknowns))),
     bounds=(lambda record: record.penalties[2], OrNone(Numbers(2, n_unknowns, are="numbers"))),

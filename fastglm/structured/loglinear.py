@@ -88,9 +88,7 @@ class LogLinear(Estimator):
         """Each feature function is called once for each example and candidate."""
         rule = self._check_parameters()
         features = FunctionFeatures(as_functions(self.features))
-        inputs, labels, weights = _labelled(X, y, sample_weight)
-        numbers = np.flatnonzero(weights).tolist()
-        inputs, labels = [inputs[i] for i in numbers], [labels[i] for i in numbers]
+        inputs, labels, weights, numbers = _labelled(X, y, sample_weight)
         candidates = Candidates.of(self.candidates, labels)
         options = candidates.for_each(inputs, numbers)
         chosen = candidates.places(options, labels, numbers)
@@ -98,7 +96,7 @@ class LogLinear(Estimator):
         if not len(examples.values):
             raise InputError("Every feature is 0 for every candidate, so there is nothing to fit.")
 
-        weights, held_weights = weights[numbers], None
+        held_weights = None
         if rule and rule.early_stopping:
             rng = as_generator(self.random_state)
             weights, held_weights = hold_out(weights, rule.validation_fraction, rng)
@@ -199,17 +197,21 @@ class LogLinear(Estimator):
             problem, plan, start, held_out, NewtonLoss(problem, examples) if newton else None
         )
 
-    def _log_probabilities(self, inputs: list[Any]) -> tuple[list[list[Any]], list[Floats]]:
+    def _log_probabilities(
+        self, inputs: list[Any], numbers: Sequence[int] | None = None
+    ) -> tuple[list[list[Any]], list[Floats]]:
         """Each example's candidates, and their log-probabilities."""
         if not self.__sklearn_is_fitted__():
             raise self._not_fitted()
-        fitted, numbers = self.__dict__, range(len(inputs))
+        fitted, numbers = self.__dict__, numbers or range(len(inputs))
         options = fitted["_candidates"].for_each(inputs, numbers)
         examples = as_examples(fitted["_features"], inputs, options, numbers, learn=False)
         values = examples.choices.log_probabilities(fitted["coef_"])
         if np.isnan(values).any():
-            i = np.searchsorted(examples.offsets, np.isnan(values).argmax(), "right") - 1
-            raise InputError(f"The scores of example {i} overflow. Its features are too large.")
+            i = int(np.searchsorted(examples.offsets, np.isnan(values).argmax(), "right")) - 1
+            raise InputError(
+                f"The scores of example {numbers[i]} overflow. Its features are too large."
+            )
         return options, [values[a:b] for a, b in pairwise(examples.offsets.tolist())]
 
     def predict_log_proba(self, X: Any) -> Any:
@@ -230,7 +232,7 @@ class LogLinear(Estimator):
 
     def log_probability(self, X: Any, y: Any) -> Floats:
         """log P(y | x) of each example; -inf if y is not among its candidates."""
-        inputs, labels, _ = _labelled(X, y, None)
+        inputs, labels, *_ = _labelled(X, y, None)
         options, rows = self._log_probabilities(inputs)
         places = Candidates.places(options, labels, None).tolist()
         return np.array(
@@ -239,8 +241,8 @@ class LogLinear(Estimator):
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """The share of examples whose label is predicted."""
-        inputs, labels, weights = _labelled(X, y, sample_weight)
-        options, rows = self._log_probabilities(inputs)
+        inputs, labels, weights, numbers = _labelled(X, y, sample_weight)
+        options, rows = self._log_probabilities(inputs, numbers)
         right = Candidates.places(options, labels, None) == [row.argmax() for row in rows]
         return float(np.average(right, weights=weights))
 
@@ -263,7 +265,8 @@ def _as_inputs(items: Any, name: str) -> list[Any]:
     return items.to_pylist() if hasattr(items, "to_pylist") else list(items)
 
 
-def _labelled(X: Any, y: Any, sample_weight: Any) -> tuple[list[Any], list[Any], Floats]:
+def _labelled(X: Any, y: Any, sample_weight: Any) -> tuple[list[Any], list[Any], Floats, list[int]]:
+    """The examples that have weight, with their labels, weights and places in X."""
     inputs, labels = _as_inputs(X, "X"), _as_inputs(y, "y")
     if len(inputs) != len(labels) or not inputs:
         raise InputError(
@@ -273,4 +276,5 @@ def _labelled(X: Any, y: Any, sample_weight: Any) -> tuple[list[Any], list[Any],
     weights = (
         np.ones(len(inputs)) if sample_weight is None else as_weights(sample_weight, len(inputs))
     )
-    return inputs, labels, weights
+    numbers = np.flatnonzero(weights).tolist()
+    return [inputs[i] for i in numbers], [labels[i] for i in numbers], weights[numbers], numbers
