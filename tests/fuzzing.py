@@ -52,7 +52,9 @@ def garbled(data, rng):
 def fuzz_bytes(rng, note):
     """A garbled file is refused, unless the bytes that changed mean nothing."""
     note(name := rng.choice(list(CASES)))
-    model = fastglm.load(io.BytesIO(garbled(kept(name), rng)), **CASES[name].own)
+    with tempfile.TemporaryFile() as file:  # a wild seek fails otherwise than in memory
+        file.write(garbled(kept(name), rng))
+        model = fastglm.load(file, **CASES[name].own)
     whole = fastglm.load(io.BytesIO(kept(name)), **CASES[name].own)
     assert state_of(model) == state_of(whole)
 

@@ -128,8 +128,9 @@ def with_first(value):
 @pytest.mark.parametrize(
     ("name", "field", "change", "message"),
     [
-        ("GLM", "model", "os.system", "at model: it is not one of"),
+        ("GLM", "model", "os.system", "'os.system' is no model"),
         ("GLM", "alpha", {"os.system": ["true"]}, "no kind of value"),
+        ("GLM", "alpha", {"polars_frame": [{"mapping": [["a", []], ["b", [1, 2]]]}]}, "parameters"),
         ("GLM", "parameters", {"__class__": 1}, "Invalid parameter"),
         ("GLM", "count", 10**12, "coefficients: it has the shape"),
         ("GLM", "coefficients", lambda a: a[1:], r"shape \(3, 1\), where .* has \(4, 1\)"),

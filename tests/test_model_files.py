@@ -122,6 +122,7 @@ GAPS = pd.DataFrame({"x": np.nan, "g": pd.Series([None] * 36, dtype=object), "y"
     ("model", "X", "y"),
     [
         (fastglm.GLM(formula="y ~ 1"), GAPS, None),
+        (fastglm.GLM(formula=f"y ~ I({'+'.join('y' * 120)})", alpha=1), GAPS, None),
         (fastglm.GLM(offset=0, weights=0), abs(X[:, :1]), Y),
         (fastglm.GLM(missing="impute"), GAPS, Y),
         (fastglm.GLM(fit_intercept=False), 0 * X, Y),
@@ -237,9 +238,9 @@ def test_every_rule_kernel_and_family_is_saved_as_data():
     ("name", "own", "message"),
     [
         ("GLM-own", {}, r"load\(path, family=Family\(loss=<function loss>"),
-        ("GLM-own", {"family": 3}, "family must be"),
+        ("GLM-own", {"family": 3}, "Pass them again"),
         ("KernelRidge-own", {}, r"load\(path, kernel=cauchy\)"),
-        ("KernelRidge-own", {"kernel": "rbf"}, "not a function"),
+        ("KernelRidge-own", {"kernel": "rbf"}, "kernel=cauchy"),
         ("LinearRegression-cv", {}, "cv=<.*Halves object>"),
         ("PoissonRegression", {"functions": {"other": abs}}, r"functions=\{'cube': \.\.\.\}"),
         ("CRF-own", {"features": cases.capital}, r"features=\[capital, repeats\]"),

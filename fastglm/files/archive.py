@@ -23,7 +23,7 @@ Json: TypeAlias = Any
 
 FORMAT, VERSION = "fastglm model", 1
 DOCUMENT = "model.json"
-MAX_DEPTH = 200
+MAX_DEPTH = 600
 # Python's objects take up to about this many times the room of the JSON that describes them.
 JSON_GROWTH = 30
 BLOCK_BYTES = 2**20

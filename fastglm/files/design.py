@@ -86,9 +86,8 @@ def _schema(count: int, names: Any, numeric: Any, imputed: Fills | None, **field
     if schema.terms is not None:
         used = [position for term in schema.terms for position in term.columns]
         whole = len(used) == count - len(schema.roles) and used == list(range(len(used)))
-        expect(
-            whole and min(schema.roles.values(), default=count) == len(used), "terms lack columns"
-        )
+        roles_follow = min(schema.roles.values(), default=count) == len(used)
+        expect(whole and roles_follow, "the terms do not share out the columns")
     expect(all(at < count for at in schema.held), "a column that is held at zero is out of range")
     return schema
 
@@ -178,10 +177,9 @@ def _formula(expressions: dict[str, Node], roles: dict[str, Node], **fields: Any
         expect(bool(numbers) != bool(cells), "an output is neither a product nor a factor")
         expect(set(cells) <= formula.factors.keys(), "an output crosses what is no factor")
         for text, at in numbers:
+            expect(text in expressions, "an output multiplies what is no expression")
             factor = formula.factors.get(text)
-            expect(
-                text in expressions and (not factor or at < len(factor.levels)), "it lacks a part"
-            )
+            expect(not factor or at < len(factor.levels), "an output multiplies what is no level")
     expect(formula.factors.keys() <= expressions.keys(), "a factor has no expression")
     return formula
 

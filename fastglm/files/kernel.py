@@ -13,6 +13,7 @@ from fastglm.files.forms import (
     CLASSES,
     FIGURE,
     FLAG,
+    FUNCTION,
     INPUT,
     POSITIVE,
     STEPS,
@@ -31,7 +32,6 @@ from fastglm.files.forms import (
     figures,
     positives,
 )
-from fastglm.files.forms import FUNCTION as KERNEL
 from fastglm.files.values import expect
 from fastglm.kernel.centers import Basis
 from fastglm.kernel.embedding import Embedding
@@ -69,7 +69,7 @@ def _embedding(columns: Schema, **fields: Any) -> Embedding:
 EMBEDDING = Record(
     _embedding,
     columns=("schema", PLAIN_SCHEMA),
-    kernel=Passed(OrNone(KERNEL), "kernel"),
+    kernel=Passed(OrNone(FUNCTION), "kernel"),
     gamma=POSITIVE,
     shift=Numbers("width"),
     scale=amounts("width"),

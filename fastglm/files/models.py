@@ -12,7 +12,7 @@ import fastglm
 from fastglm.core.errors import ModelFileError, listing
 from fastglm.core.estimator import Estimator, Source
 from fastglm.files.archive import Json, read_archive, write_archive
-from fastglm.files.forms import TEXT, VALUE, Form, Many, Named, Passed, Record, choice
+from fastglm.files.forms import TEXT, VALUE, Form, Many, Named, Passed, Record
 from fastglm.files.values import Reading, Writing, description, expect
 
 # A family's table is imported only for its own models.
@@ -30,8 +30,8 @@ FAMILY_OF = {
     for name in names.split()
 }
 OWN = Named(Many(TEXT, "objects"))
-# What constructors and NumPy raise on values that no fit gave.
-FAULTS = (ArithmeticError, AttributeError, LookupError, RuntimeError, TypeError, ValueError)
+HEAD = {"saved_by": TEXT, "model": TEXT, "own": OWN, "parameters": Named(VALUE)}
+UNFIT = "the model is not as a fit leaves it"
 
 
 def _table(name: str) -> Form:
@@ -57,7 +57,7 @@ def _naming(place: list[str], verdict: str) -> Iterator[None]:
         raise
     except ImportError as error:
         raise ModelFileError(f"{'.'.join(place)} needs a package ({error})") from error
-    except FAULTS as error:
+    except Exception as error:  # constructors raise all kinds on values that no fit gave
         cause = f"it lacks {error}" if isinstance(error, KeyError) else str(error)
         where = ".".join(place[:12]) or "the document"
         raise ModelFileError(f"{verdict} at {where}: {cause[:300].rstrip('.')}") from error
@@ -70,7 +70,7 @@ def save(model: Estimator, target: Source) -> None:
     with _refusing("save", target):
         if name not in FAMILY_OF or type(model) is not getattr(fastglm, name):
             raise ModelFileError(f"{name} is a class of your own, which only pickle can hold")
-        with _naming(file.place, "the model is not as a fit leaves it"):
+        with _naming(file.place, UNFIT):
             document = {"saved_by": fastglm.__version__, "model": name, "own": {}}
             document["parameters"] = {
                 key: Passed(VALUE, key).write(value, file)
@@ -80,7 +80,7 @@ def save(model: Estimator, target: Source) -> None:
         document["own"] = {key: [called for called, _ in own] for key, own in file.own.items()}
         # Reading it back first means that no file is written, or replaced, that would not load.
         objects = {key: [value for _, value in own] for key, own in file.own.items()}
-        _read(document, Reading(dict(file.arrays), objects), "the model is not as a fit leaves it")
+        _read(document, Reading(dict(file.arrays), objects), UNFIT)
         write_archive(target, document, file.arrays)
 
 
@@ -102,17 +102,10 @@ def load(path: Source, /, **own: Any) -> Any:
 
 def _read(document: Json, file: Reading, verdict: str) -> Estimator:
     with _naming(file.place, verdict):
-        name = Record(dict, model=choice(FAMILY_OF)).read({"model": document["model"]}, file)
-        whole = Record(
-            dict,
-            saved_by=TEXT,
-            model=TEXT,
-            own=OWN,
-            parameters=Named(VALUE),
-            fitted=_table(name["model"]),
-        ).read(document, file)
+        expect((name := document["model"]) in FAMILY_OF, f"{name!r:.60} is no model of fastglm")
+        whole = Record(dict, **HEAD, fitted=_table(name)).read(document, file)
         expect(not file.arrays, f"nothing uses {listing(file.arrays, 1):.80}")
-        model: Estimator = getattr(fastglm, whole["model"])().set_params(**whole["parameters"])
+        model: Estimator = getattr(fastglm, name)().set_params(**whole["parameters"])
     vars(model).update(whole["fitted"])
     return model
 
@@ -144,10 +137,11 @@ def _find(argument: str, names: list[str], value: Any) -> list[Any]:
     if argument == "functions":
         whole = isinstance(value, Mapping) and all(callable(value.get(name)) for name in names)
         return [value[name] for name in names] if whole else []
+    if argument == "cv" and len(names) == 1:
+        return [value]  # only a refit uses it, so cv=5 may stand in for a splitter
     scratch = Writing(argument=argument)
     scratch.value(value)
-    # Plain data may stand in for what predictions do not use, such as cv=5 for a splitter.
-    objects = [own for _, own in scratch.own.get(argument, [("", value)])]
+    objects = [own for _, own in scratch.own.get(argument, [])]
     if len(objects) != len(names):
         return []
     known = set(names) - {"<lambda>"}
