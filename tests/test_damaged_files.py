@@ -139,6 +139,7 @@ def with_first(value):
         ("GLM-frame", "bases", [9], "a base is no level"),
         ("GLM-frame", "position", 0, "two roles"),
         ("PoissonRegression", "keywords", {"out": {"column": {"name": "x"}}}, "keywords"),
+        ("PoissonRegression", "knots", [1.0, 0.0], "knots: it does not rise"),
         ("PoissonRegression", "degree", 10**9, "degree"),
         ("PoissonRegression-stream", "steps", 2**53, "steps: it is not a count"),
         ("PoissonRegression-stream", "dense", with_first(2), "lacks a column"),

@@ -147,6 +147,12 @@ class OwnCall(Wrapper):
         return data | {"function": file.set_aside(value[1], value[4])}
 
 
+def _rising(values: list[float]) -> list[float]:
+    expect(values == sorted(values), "it does not rise")
+    return values
+
+
+RISING = Converted(Many(FINITE), _rising)
 DEGREE = One(f"1 to {MAX_DEGREE}", lambda value: type(value) is int and 1 <= value <= MAX_DEGREE)
 NODES |= {
     "column": _node("column", name=TEXT),
@@ -155,9 +161,9 @@ NODES |= {
     "factor": _node("factor", of=NODE),
     **{name: _transform(name, centre=FINITE, spread=FINITE) for name in ("center", "scale")},
     "poly": _transform("poly", centres=Many(FINITE), squares=OrNone(Many(AMOUNT))),
-    "bs": _transform("bs", knots=Many(FINITE), degree=DEGREE),
-    "ns": _transform("ns", knots=Many(FINITE)),
-    "cut": _transform("cut", edges=Many(FINITE), right=FLAG),
+    "bs": _transform("bs", knots=RISING, degree=DEGREE),
+    "ns": _transform("ns", knots=RISING),
+    "cut": _transform("cut", edges=RISING, right=FLAG),
     "call": Converted(
         _node("call", name=choice(FUNCTIONS), arguments=Many(NODE), keywords=Named(NODE, KEYWORDS)),
         _checked_call,
