@@ -276,7 +276,7 @@ def test_arguments_that_are_cut_elsewhere_or_not_at_all(tmp_path):
         assert_allclose(PoissonRegression().fit(rows, y, 2.0).coef_, expected, rtol=1e-6)
 
 
-@pytest.mark.parametrize("name", ["column of y", "targets", "logistic", "softmax"])
+@pytest.mark.parametrize("name", ["column of y", "targets", "logistic", "softmax", "ordinal"])
 def test_predictions_are_lazy(name):
     model, y = FITS[name]
     frame = pd.DataFrame(X, index=np.arange(N) * 2)

@@ -175,3 +175,12 @@ def test_histogram_of_several_columns():
 def test_bad_input(call, error, message):
     with pytest.raises(error, match=message):
         call()
+
+
+def test_a_grid_on_huge_columns_is_right_or_refused():
+    X = np.random.default_rng(0).normal(size=(200, 3))
+    plain = KernelDensity().fit(X[:, :2]).grid(32)[1]
+    assert_allclose(KernelDensity().fit(X[:, :2] * 1e140).grid(32)[1] * 1e280, plain, atol=1e-12)
+    for scale in (1e140, 1e-120):
+        with pytest.raises(InputError, match="beyond the range of float64"):
+            KernelDensity().fit(X * scale).grid(16)

@@ -13,6 +13,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import fastglm
 from fastglm import InputError, LinearRegression, PoissonRegression
+from fastglm.design import pandas_frames
 
 rng = np.random.default_rng(0)
 COLUMNS = {
@@ -199,3 +200,18 @@ def test_labels_from_any_library(y):
     model = fastglm.LogisticRegression().fit(FRAME, y(np.where(Y > 2, "high", "low").tolist()))
     assert model.classes_.tolist() == ["high", "low"]
     assert_allclose(model.predict_proba(FRAME)[:, 0].sum(), np.sum(Y > 2))
+
+
+def test_a_frame_reads_the_same_however_pandas_stores_it(monkeypatch):
+    rng = np.random.default_rng(0)
+    X, y = rng.normal(size=(30, 10)), rng.normal(size=30)
+    whole = pd.DataFrame(X)
+    pieces = pd.concat([whole[[j]].copy() for j in whole], axis=1)
+    shuffled = whole[[3, 1, 2, 0, *range(4, 10)]].copy()[list(whole)]
+    mixed = whole.astype({4: "Float64"})
+    expected = LinearRegression().fit(X, y).coef_
+    for frame in (whole, pieces, shuffled, mixed):
+        assert_allclose(LinearRegression().fit(frame, y).coef_, expected)
+    storage = pandas_frames._storage
+    monkeypatch.setattr(pandas_frames, "_storage", lambda frame: storage(np.empty(frame.shape)))
+    assert_allclose(LinearRegression().fit(whole, y).coef_, expected)

@@ -196,3 +196,17 @@ def test_distinct_rows_match_the_twin(seed, sparse):
     at, totals = distinct_rows(points, weights, table[:, 0].copy())
     found = list(zip(map(tuple, table[at]), totals, strict=True))
     assert found == twin.distinct_rows(table.tolist(), weights)
+
+
+@pytest.mark.parametrize("sparse", [False, True])
+@pytest.mark.parametrize("n_tags", [0, 1])
+def test_long_runs_of_rows_are_sorted_as_short_ones_are(sparse, n_tags):
+    rng = np.random.default_rng(0)
+    table = rng.choice([-2, -1e-320, 0, 0, 0, 1, 1e300], (3000, 4))
+    X, weights = table[:, n_tags:].copy(), rng.random(3000)
+    tags = table[:, :1].copy() if n_tags else None
+    rows, totals = distinct_rows(sp.csr_array(X) if sparse else X, weights, tags)
+    expected, expected_totals = zip(*twin.distinct_rows(table.tolist(), weights), strict=True)
+    assert list(map(tuple, table[rows])) == list(expected)
+    assert rows.tolist() == [(table == row).all(axis=1).argmax() for row in expected]
+    assert_allclose(totals, expected_totals)

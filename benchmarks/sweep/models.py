@@ -260,6 +260,10 @@ def svm_objective(model, loss, n):
     return loss() + np.sum(model.coef_**2) / (2 * n)
 
 
+def liblinear(tol):
+    return scikit("svm.LinearSVC", {"loss": "hinge", "tol": tol, "max_iter": 5000}, f"tol={tol}")
+
+
 def gaussian_process(X):
     from sklearn.gaussian_process.kernels import RBF, ConstantKernel, WhiteKernel
 
@@ -335,8 +339,7 @@ KERNEL = {
     ),
     "linear_SVC": Model(
         ours("SVC", kernel="linear", standardize=False),
-        scikit("svm.LinearSVC", {"loss": "hinge", "tol": 0.1, "max_iter": 5000}, "tol=0.1")
-        | scikit("svm.LinearSVC", {"loss": "hinge", "tol": 0.01, "max_iter": 5000}, "tol=0.01"),
+        liblinear(0.1) | liblinear(0.01) | liblinear(1e-4),
         "labels",
         "decision_function",
         lambda y, scores: np.maximum(1 - (2 * y - 1) * scores, 0).mean(),

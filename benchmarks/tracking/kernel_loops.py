@@ -16,6 +16,7 @@ from fastglm.generative.lloyd import Assignment
 from fastglm.generative.moments import summarize
 from fastglm.generative.scores import gaussian_scores
 from fastglm.kernel.dual import solve_dual
+from fastglm.kernel.interior import solve_by_interior_point
 from fastglm.kernel.linear_svm import solve_by_coordinates
 from fastglm.kernel.sites import Posterior
 from fastglm.pairwise.operator import Operator
@@ -97,6 +98,16 @@ def coordinate_ascent():
     return (
         lambda: solve_by_coordinates(*problem, 1e-7, 10**6, np.inf, Progress()).coef,
         lambda: kernel.coordinate_ascent(*problem, 60)[0],
+    )
+
+
+@loop("kernel._interior.InteriorPoint", rtol=0.02)
+def interior_point():
+    X, costs = normal(120, 150) / 12, positive(120)
+    problem = signs_of(12 * X), costs
+    return (
+        lambda: solve_by_interior_point(as_matrix(X), *problem, 1e-9, 99, Progress()).coef,
+        lambda: kernel.coordinate_ascent(X, *problem, 100)[0],
     )
 
 

@@ -111,3 +111,14 @@ def weight_of_classes(class_weight: ClassWeight, classes: Array, totals: Floats)
         if not is_number(weight, least=0):
             raise ParameterError(f"class_weight[{label!r}] must be at least 0, not {weight!r}.")
     return np.array([class_weight.get(label, 1.0) for label in known], dtype=np.float64)
+
+
+def weigh_rows(
+    class_weight: ClassWeight, classes: Array, codes: Floats, weights: Floats
+) -> tuple[Floats, Floats]:
+    """The weights times their class's factor, and the factors. `codes` skip rows of no weight."""
+    places, present = codes.astype(np.intp), weights > 0
+    totals = np.bincount(places, weights[present], len(classes)).astype(np.float64)
+    factors, weights = weight_of_classes(class_weight, classes, totals), weights.copy()
+    weights[present] *= factors[places]
+    return weights, factors

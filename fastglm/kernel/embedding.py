@@ -7,6 +7,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
+from fastglm.core._scan import dot
 from fastglm.core.errors import InputError, ParameterError
 from fastglm.core.resources import require_memory
 from fastglm.core.types import Array, Floats, Indices
@@ -208,30 +209,30 @@ def learn_embedding(
     require_memory(80 * width, f"A model of {width:,} columns", "Use fewer columns or levels.")
     centred = matrix.centred()
     means, squares = Data.of(centred, weights=weights).moments(DIAGONAL)[:, 1:, 0]
-    if not np.isfinite(squares).all():
+    if not math.isfinite(squares.max(initial=0)):
         schema.refuse_non_finite(matrix)
     variances = np.maximum(squares - means**2, 0)
     assert centred.shift is not None
     means[:n_numeric] += centred.shift[1:]
-    variances[np.sqrt(variances) <= 2 * schema.rounding * abs(means)] = 0
+    variances *= np.sqrt(variances) > 2 * schema.rounding * abs(means)
 
     form = kernel.form(1.0) if isinstance(kernel, Kernel) else Form(PRODUCT)
-    shift, scale = np.zeros(width), np.ones(width)
+    shift, scale, numeric = np.zeros(width), np.ones(width), slice(n_numeric)
     if center or form.falls_with_distance:
-        shift[:n_numeric] = means[:n_numeric]
+        shift[numeric] = means[numeric]
+    means[numeric] -= shift[numeric]
     if standardize:
         # A column that is now all zero has no unit to measure a later change in, so it is left out.
-        spreads = np.hypot(np.sqrt(variances), means - shift)[:n_numeric]
-        scale[:n_numeric] = np.divide(1, spreads, out=np.zeros(n_numeric), where=spreads > 0)
-    typical = variances * scale**2
-    if form.measure == PRODUCT:
-        typical += ((means - shift) * scale) ** 2
-    elif form.measure == ABSOLUTE:
+        spreads = np.hypot(np.sqrt(variances[numeric]), means[numeric])
+        scale[numeric] = np.divide(1, spreads, out=np.zeros(n_numeric), where=spreads > 0)
+        means[numeric] *= scale[numeric]
+        variances[numeric] *= scale[numeric] ** 2
+    if form.measure == ABSOLUTE:
         # A rare indicator differs between two rows about as often as its variance says.
         filled = np.divide(means**2, squares, out=np.ones(width), where=squares > 0)
-        typical[n_numeric:] *= filled[n_numeric:].clip(0, 1)
-        typical = np.sqrt(typical)
-    total = float(typical.sum())
+        variances[n_numeric:] *= filled[n_numeric:].clip(0, 1)
+        variances = np.sqrt(variances)
+    total = float(variances.sum()) + (dot(means, means) if form.measure == PRODUCT else 0)
     if not total < 1e300 or 0 < total < 1e-300:
         raise InputError("X has values too large or too small to square in float64. Rescale it.")
     sparse = is_worth_keeping_sparse(matrix) and isinstance(kernel, Kernel)

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 
 import numpy as np
-from scipy.linalg import get_lapack_funcs, solve_triangular
+from scipy.linalg import lapack, solve_triangular
 
 from fastglm.backends.blas import LARGEST_THREADED_SQUARE, threaded_blas
 from fastglm.backends.cuda import beside, cholesky, solve_upper
@@ -28,7 +28,7 @@ BLOCK = 2048
 def _factor_whole(square: Array) -> bool:
     if not square.flags.c_contiguous:
         raise ValueError("expected a C-ordered matrix")
-    (factorize,) = get_lapack_funcs(["potrf"], [square])
+    factorize = lapack.spotrf if square.itemsize == 4 else lapack.dpotrf
     return not factorize(square.T, lower=0, clean=0, overwrite_a=1)[1]
 
 
@@ -80,6 +80,8 @@ class Factor:
         # Columns of unit size stay within the range of float32.
         sizes = abs(right).max(axis=0) + 1e-300
         x = (right / sizes).astype(self.upper.dtype)
+        if type(self.upper) is np.ndarray:
+            return (lapack.spotrs if x.itemsize == 4 else lapack.dpotrs)(self.upper, x)[0] * sizes
         return on_host(solve_upper(self.upper, solve_upper(self.upper, x, True), False)) * sizes
 
     def cleaned(self) -> Array:

@@ -54,7 +54,7 @@ def solve_linear(
         if machine.converged or machine.n_steps >= max_steps:
             return machine
     tol = min(tol, 1e-10) if small else tol / 100
-    return solve_by_interior_point(points, matrix, signs, costs, tol, max_steps, progress)
+    return solve_by_interior_point(matrix, signs, costs, tol, max_steps, progress)
 
 
 def solve_by_coordinates(

@@ -20,7 +20,7 @@ from fastglm.core.checks import (
 )
 from fastglm.core.errors import ConvergenceWarning, InputError, shown, warn
 from fastglm.core.estimator import describe_input
-from fastglm.core.labels import ClassWeight, accuracy, encode_labels, weight_of_classes
+from fastglm.core.labels import ClassWeight, accuracy, encode_labels, weigh_rows
 from fastglm.core.progress import Progress
 from fastglm.core.types import Array, Floats, Indices
 from fastglm.design.schema import learn_schema
@@ -230,13 +230,10 @@ class KernelClassifier(KernelModel):
         labels, rows = as_target(y, len(weights), matrix_allowed=False), present_rows(weights)
         classes, codes = encode_labels(only(labels, rows), rows)
         if self.class_weight is not None:
-            places, kept = codes.astype(np.intp), weights > 0
-            totals = np.bincount(places, weights[kept]).astype(np.float64)
-            factors = weight_of_classes(self.class_weight, classes, totals)
-            weights = weights.copy()
-            weights[kept] *= factors[places]
+            weights, factors = weigh_rows(self.class_weight, classes, codes, weights)
             renumbered = np.cumsum(factors > 0, dtype=np.float64) - 1
-            classes, codes = classes[factors > 0], renumbered[places[weights[kept] > 0]]
+            places = codes.astype(np.intp)[only(weights, rows) > 0]
+            classes, codes = classes[factors > 0], renumbered[places]
         if len(classes) < 2:
             found = f"only one class, {shown(classes[0])}" if len(classes) else "no class"
             raise InputError(f"The rows with weight have {found}. A classifier needs two or more.")

@@ -26,7 +26,7 @@ NARROW = 400
 # Up to this many rows, sites always move one by one.
 FEW_ROWS = 2000
 # Sites move at once if there are this many rows for each weight.
-MANY_ROWS = 20
+MANY_ROWS = 8
 # The rank-one updates of this many rows are applied together.
 TURNS = 96
 

@@ -13,7 +13,7 @@ from fastglm.core.progress import Progress
 from fastglm.core.types import Floats, Indices
 from fastglm.design._matrix import Matrix
 from fastglm.kernel.dual import Machine
-from fastglm.kernel.interior import newton_factor
+from fastglm.kernel.interior import newton_solver
 from fastglm.linear._passes import NO_CURVATURE, PREDICTOR
 from fastglm.linear.data import SQUARED_ERROR, Data, predict
 
@@ -86,7 +86,7 @@ def solve_by_smoothing(
         some = near.sample(ROWS_PER_COLUMN * len(x))
         some.total_weight = width * (some.total_weight / near.total_weight if len(corner) else 1)
         ridge = penalised + (1 - penalised) * (not len(corner)) * costs.mean() / width
-        direction = -newton_factor(some, ridge).solve(aim)
+        direction = -newton_solver(some, ridge)(aim)
 
         rises = signs * predict(matrix, SQUARED_ERROR, None, direction[:, None], PREDICTOR)[0]
         slope = x[1:] @ direction[1:] - (costs * levels.clip(0, 1)) @ rises

@@ -19,7 +19,7 @@ from fastglm.core.checks import (
     refuse_first,
 )
 from fastglm.core.errors import InputError, ParameterError, listing, shown
-from fastglm.core.labels import ClassWeight, accuracy, encode_labels, weight_of_classes
+from fastglm.core.labels import ClassWeight, accuracy, encode_labels, weigh_rows, weight_of_classes
 from fastglm.core.types import Array, Floats, Indices
 from fastglm.design.missing import missing_rows
 from fastglm.families.distributions import BINOMIAL, Multinomial
@@ -68,12 +68,8 @@ class Classifier(LinearModel):
         classes, codes = encode(y if rows is None else y[rows], rows, known)
         _require_two(classes)
         if weigh_classes and class_weight is not None:
-            places = codes.astype(np.intp)
-            weights = np.ones(len(y)) if weights is None else weights.copy()
-            present = slice(None) if rows is None else rows
-            totals = np.bincount(places, weights[present], len(classes)).astype(np.float64)
-            factors = weight_of_classes(class_weight, classes, totals)
-            weights[present] *= factors[places]
+            weights = np.ones(len(y)) if weights is None else weights
+            weights, factors = weigh_rows(class_weight, classes, codes, weights)
             if not factors.all():
                 _require_two(classes[factors > 0])
                 return self._read_labels(y, as_weights(weights, len(y)), batch, encode, False)

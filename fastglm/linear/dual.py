@@ -6,13 +6,15 @@ import numpy as np
 
 from fastglm.backends.threads import serial_blas, share_out
 from fastglm.core.types import Floats
+from fastglm.design._matrix import Matrix
 from fastglm.design._tile import read_rows
 from fastglm.linear.objectives import PenalisedLoss
 from fastglm.linear.problem import Problem
 from fastglm.linear.strategy import Settings
-from fastglm.linear.strips import StripProducts
+from fastglm.linear.strips import STRIP_WIDTH, StripProducts
 from fastglm.optim._cholesky import Cholesky
 from fastglm.optim.objective import Minimum, NotFinite, Point
+from fastglm.pairwise.points import read_points
 
 # With more rows the matrix costs more than L-BFGS usually does; with fewer columns, X'X is cheap.
 MAX_ROWS, MIN_COLUMNS = 2000, 1000
@@ -21,45 +23,70 @@ MAX_CONDITION = 1e8
 BLOCK = 8
 
 
-def suits_dual(problem: Problem) -> bool:
-    matrix, ridge = problem.data.matrix, problem.ridge
+def is_wide_ridge(problem: Problem) -> bool:
+    """Whether every slope has a ridge and nothing else, and most columns are dense."""
+    matrix, ridge, k = problem.data.matrix, problem.ridge, problem.likelihood.predictors
     return (
-        problem.is_least_squares
+        matrix.n_dense > max(MIN_COLUMNS, matrix.n_rows)
         and problem.is_smooth
         and not problem.data.is_partitioned
-        and matrix.n_rows <= MAX_ROWS
-        and matrix.n_columns == matrix.n_dense > max(MIN_COLUMNS, matrix.n_rows)
-        and len(problem.columns) - problem.intercept == matrix.n_columns - 1
+        and len(problem.free) - problem.intercept == matrix.n_columns - 1
         and ridge is not None
-        and bool((ridge[problem.likelihood.predictors :] > 0).all())
+        and bool((ridge[k : problem.cuts.start * k] > 0).all())
     )
+
+
+def suits_dual(problem: Problem) -> bool:
+    few_rows = problem.data.matrix.n_rows <= MAX_ROWS
+    return problem.is_least_squares and few_rows and is_wide_ridge(problem)
+
+
+def prior_variances(problem: Problem) -> Floats:
+    """1 / ridge for each column, and 0 for the intercept and the thresholds."""
+    assert problem.ridge is not None
+    ridge = problem.ridge[:: problem.likelihood.predictors]
+    return np.divide(1, ridge, out=np.zeros(len(ridge)), where=ridge > 0)
+
+
+def row_products(matrix: Matrix, variances: Floats) -> Floats:
+    """X diag(variances) X'"""
+    n_rows, n_dense, spreads = matrix.n_rows, matrix.n_dense, np.sqrt(variances)
+    firsts = range(1, n_dense, STRIP_WIDTH)
+
+    def add(total: Floats, start: int, stop: int) -> None:
+        for first in firsts[start:stop]:
+            last = min(first + STRIP_WIDTH, n_dense)
+            rows = read_rows(matrix.strip(first, last), 0, n_rows)
+            with np.errstate(all="ignore"):
+                rows *= np.append(0, spreads[first:last])
+                total += rows @ rows.T
+
+    with serial_blas():
+        total, *parts = share_out(
+            len(firsts), 5.0 * n_rows**2, lambda: np.zeros((n_rows, n_rows)), add
+        )
+    if matrix.entries_per_row:
+        scale = np.append(np.zeros(n_dense - 1), spreads[n_dense:])
+        levels = read_points(matrix, np.zeros(len(scale)), scale, True)
+        if levels is None:
+            raise NotFinite
+        parts.append((levels @ levels.T).toarray())
+    with np.errstate(all="ignore"):
+        total = sum(parts, total)
+    if not np.isfinite(total).all():
+        raise NotFinite
+    return total
 
 
 class DualRidge:
     """Solves a problem with its ridge times any alpha."""
 
     def __init__(self, problem: Problem) -> None:
-        assert problem.ridge is not None
         data, k = problem.data, problem.likelihood.predictors
         self.problem, self.roots = problem, np.sqrt(data.shares())
-        self.variances = np.append(0, 1 / problem.ridge[k::k])
-        self.products, n_rows = StripProducts(data.matrix, k * BLOCK), data.matrix.n_rows
-        strips = list(zip(self.products.firsts, self.products.strips, strict=True))
-
-        def add(total: Floats, start: int, stop: int) -> None:
-            for first, strip in strips[start:stop]:
-                rows = read_rows(strip, 0, n_rows)
-                with np.errstate(all="ignore"):
-                    rows *= np.sqrt(
-                        np.append(0, self.variances[first : first + strip.n_columns - 1])
-                    )
-                    total += rows @ rows.T
-
-        with serial_blas():
-            parts = share_out(len(strips), 5.0 * n_rows**2, lambda: np.zeros((n_rows, n_rows)), add)
-        if not all(np.isfinite(part).all() for part in parts):
-            raise NotFinite
-        self.kernel = np.sum(parts, axis=0) * np.outer(self.roots, self.roots)
+        self.variances, n_rows = prior_variances(problem), data.matrix.n_rows
+        self.products = StripProducts(data.matrix, k * BLOCK)
+        self.kernel = row_products(data.matrix, self.variances) * np.outer(self.roots, self.roots)
         self.start = problem.null_start()[:k]
         y = problem.y if data.offset is None else problem.y - data.offset.reshape(problem.y.shape)
         self.targets = self.roots * (y.reshape(n_rows, k) - self.start).T

@@ -17,6 +17,7 @@ from fastglm.linear.aliasing import find_aliased
 from fastglm.linear.data import SQUARED_ERROR, Data
 from fastglm.linear.dual import solve_dual, suits_dual
 from fastglm.linear.least_squares import minimum_norm, solve_normal, solve_wide
+from fastglm.linear.narrowing import narrowing_of
 from fastglm.linear.objectives import HessianObjective, PenalisedLoss
 from fastglm.linear.problem import RIDGE, Penalty, Problem, offset_of, y_of
 from fastglm.linear.separation import (
@@ -150,6 +151,11 @@ def fit_penalised(problem: Problem, settings: Settings, start: Floats | None) ->
     if settings.solver == "auto" and suits_dual(problem):
         minimum = solve_dual(problem, settings)
         if not minimum.converged:
+            minimum = _iterate(problem, settings, minimum.x)
+    elif settings.solver == "auto" and (narrowing := narrowing_of(problem, start)):
+        found = fit_penalised(narrowing.problem, settings, narrowing.start).minimum
+        minimum = narrowing.widened(found, problem, settings.tol)
+        if not minimum.converged and settings.steps_left:
             minimum = _iterate(problem, settings, minimum.x)
     elif _uses_normal_equation(problem, settings):
         minimum, _ = solve_normal(problem, settings)

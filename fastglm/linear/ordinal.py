@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from fastglm.backends.lazy import lazily
 from fastglm.backends.threads import share_out
 from fastglm.core.checks import as_array, as_floats, as_target, check_choice, finite_range
 from fastglm.core.errors import InputError, ParameterError, listing
@@ -89,14 +90,17 @@ class OrdinalRegression(Classifier):
         share_out(len(eta), 5 * shape[1], lambda: None, fill)
         return out
 
+    @lazily
     def predict_proba(self, X: Any, offset: Any = None) -> Floats:
         """The probability of each class, in the order of `classes_`."""
         return self._probabilities(self.predict_latent(X, offset), in_logs=False)
 
+    @lazily
     def predict_log_proba(self, X: Any, offset: Any = None) -> Floats:
         """The log of `predict_proba`, finite even where that rounds to zero."""
         return self._probabilities(self.predict_latent(X, offset), in_logs=True)
 
+    @lazily
     def decision_function(self, X: Any, offset: Any = None) -> Floats:
         """The log odds of the second class if there are two, else `predict_log_proba`."""
         logs = self.predict_log_proba(X, offset)

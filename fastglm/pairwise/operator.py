@@ -166,7 +166,9 @@ class Operator:
     ) -> Floats:
         """The sum of `term(rows, K[rows])` over cache-sized runs of rows, on the thread pool."""
         left, right = self._rows_of(points), self.strips
-        height = max(48, 2**19 // max(right.count * left.itemsize, 1) // 48 * 48)
+        # Long rows make dear values, and then even a few rows should be shared among threads.
+        height = int(min(2**19 / left.itemsize, 5e5 / self.cost) / max(right.count, 1))
+        height = max(48, height // 48 * 48)
 
         def add(total: list[Floats], first: int, last: int) -> None:
             buffer = np.empty((min(height, left.n_rows), right.count), self.centers.dtype)

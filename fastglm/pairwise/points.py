@@ -40,7 +40,9 @@ def read_points(matrix: Matrix, shift: Floats, scale: Floats, sparse: bool) -> P
 
 def is_single(X: Any) -> bool:
     """Whether the user's X is float32 throughout."""
-    kinds = [X.dtype] if hasattr(X, "dtype") else list(getattr(X, "dtypes", [None]))
+    if isinstance(dtype := getattr(X, "dtype", None), np.dtype):
+        return dtype.char == "f"
+    kinds = getattr(X, "dtypes", [None]) if dtype is None else [dtype]
     return all(str(kind).lower() == "float32" for kind in kinds)
 
 

@@ -1,0 +1,111 @@
+"""A wide penalised problem as a narrow one with the same optimum."""
+
+from collections.abc import Callable
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+
+from fastglm.backends.threads import serial_blas
+from fastglm.core.types import Floats, Indices
+from fastglm.design._matrix import Matrix
+from fastglm.linear.data import transposed_product
+from fastglm.linear.dual import is_wide_ridge, prior_variances, row_products
+from fastglm.linear.objectives import PenalisedLoss
+from fastglm.linear.problem import Problem
+from fastglm.optim._cholesky import Cholesky
+from fastglm.optim.objective import Minimum, Point
+from fastglm.pairwise._points import read_sparse
+
+# Sparse columns are looked over if there are this many, and some for every few stored values.
+MANY_COLUMNS, VALUES_PER_COLUMN = 5000, 4
+# With more rows, their products cost more than the passes of L-BFGS usually do.
+MAX_ROWS = 700
+# This share of the products' mean diagonal covers their rounding.
+JITTER = 1e-11
+
+
+class Narrowing(NamedTuple):
+    problem: Problem
+    start: Floats | None
+    # From its (columns, k) coefficients to those of the wide problem.
+    widen: Callable[[Floats], Floats]
+    is_exact: bool
+
+    def widened(self, minimum: Minimum, wide: Problem, tol: float) -> Minimum:
+        x = self.widen(minimum.x.reshape(-1, wide.likelihood.predictors)).ravel()
+        if self.is_exact:
+            return replace(minimum, x=x, point=Point(x, minimum.value, x[:0]))
+        # The jitter only adds columns, so the narrow optimum is no higher than the wide one.
+        point = PenalisedLoss(wide).evaluate(x, False)
+        agrees = abs(point.value - minimum.value) <= tol * abs(minimum.value)
+        return Minimum(x, point.value, minimum.converged and agrees, point, minimum.scale)
+
+
+def narrowing_of(problem: Problem, start: Floats | None) -> Narrowing | None:
+    data, matrix = problem.data, problem.data.matrix
+    if data.is_partitioned or data.resident or problem.bounds is not None:
+        return None
+    if matrix.is_sparse:
+        n_values = matrix.n_rows * matrix.entries_per_row
+        is_wide = matrix.n_columns > max(MANY_COLUMNS, n_values / VALUES_PER_COLUMN)
+        return _without_empty_columns(problem, start) if is_wide else None
+    # From a warm start, a few passes cost less than the rows' products.
+    few_rows = start is None and matrix.n_rows <= min(MAX_ROWS, matrix.n_dense / 3)
+    return _in_the_span_of_rows(problem) if few_rows and is_wide_ridge(problem) else None
+
+
+def _without_empty_columns(problem: Problem, start: Floats | None) -> Narrowing | None:
+    """Hashed features, and the words of other documents, have coefficients of zero."""
+    matrix, k = problem.data.matrix, problem.likelihood.predictors
+    width = matrix.n_columns
+    values, columns, starts = read_sparse(matrix, np.zeros(width - 1), np.ones(width - 1))
+    is_kept = np.zeros(width, bool)
+    is_kept[0] = is_kept[1:][columns] = is_kept[problem.cuts] = True
+    kept = np.flatnonzero(is_kept)
+    if len(kept) > 0.7 * width:
+        return None
+    places = np.empty(width, np.int32)
+    places[kept] = np.arange(len(kept))
+    narrow = Matrix(
+        matrix.n_rows, None, None, (starts, places[1:][columns] - 1, values), len(kept) - 1
+    )
+    used: Indices = places[problem.columns[is_kept[problem.columns]]].astype(np.intp)
+    ridge, lasso, start = (
+        None if own is None else own.reshape(width, k)[kept].ravel()
+        for own in (problem.ridge, problem.lasso, start)
+    )
+
+    def widen(coef: Floats) -> Floats:
+        whole = np.zeros((width, k))
+        whole[kept] = coef
+        return whole
+
+    data = replace(problem.data, matrix=narrow)
+    narrowed = replace(problem, data=data, columns=used, ridge=ridge, lasso=lasso)
+    return Narrowing(narrowed, start, widen, True)
+
+
+def _in_the_span_of_rows(problem: Problem) -> Narrowing | None:
+    """With V = 1 / ridge and X V X' = L L', the columns of L under a unit ridge fit the same."""
+    matrix, variances = problem.data.matrix, prior_variances(problem)
+    n_rows, kernel = matrix.n_rows, row_products(matrix, variances)
+    kernel.flat[:: n_rows + 1] += JITTER * kernel.diagonal().mean()
+    try:
+        with serial_blas():
+            lower = np.linalg.cholesky(kernel)
+    except np.linalg.LinAlgError:
+        return None
+    data = replace(problem.data, matrix=Matrix(n_rows, lower).widened(problem.likelihood.n_cuts))
+    narrowed = replace(problem, data=data, columns=np.arange(1 - problem.intercept, 1 + n_rows))
+    narrowed.ridge = narrowed.uniform_ridge(1.0)
+
+    def widen(coef: Floats) -> Floats:
+        # slopes = V X' a,  where X V X' a = L coef
+        solve, fitted = Cholesky(kernel, np.arange(n_rows)).solve, coef[1 : 1 + n_rows]
+        duals = [solve(np.einsum("ij,j", lower, column)) for column in fitted.T]
+        whole = transposed_product(matrix, np.array(duals)).T * variances[:, None]
+        whole[0], whole[problem.cuts] = coef[0], coef[narrowed.cuts]
+        return whole
+
+    return Narrowing(narrowed, None, widen, False)

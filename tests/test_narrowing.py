@@ -1,0 +1,74 @@
+"""Wide problems that are solved as narrow ones, against solving them as they are."""
+
+import numpy as np
+import pandas as pd
+import pytest
+import scipy.sparse as sp
+from numpy.testing import assert_allclose
+
+from fastglm import (
+    InputError,
+    LinearRegression,
+    LogisticRegression,
+    OrdinalRegression,
+    PoissonRegression,
+    SoftmaxRegression,
+)
+from fastglm.linear import fitting, narrowing
+
+N = 40
+rng = np.random.default_rng(0)
+Y, WEIGHTS = np.arange(N) % 3, np.append(0, rng.uniform(0.5, 2, N - 1))
+DENSE = 50 + rng.normal(size=(N, 1100)) / 20
+DENSE[5] = DENSE[4]
+WIDE = {
+    "dense": DENSE,
+    "frame": pd.DataFrame(DENSE).assign(level=pd.Categorical(np.arange(N) % 4)),
+    "sparse": sp.random_array((N, 6000), density=0.01, format="csr", random_state=0),
+}
+MODELS = [
+    LinearRegression,
+    LogisticRegression,
+    SoftmaxRegression,
+    PoissonRegression,
+    OrdinalRegression,
+]
+
+
+@pytest.mark.parametrize("options", [{}, {"fit_intercept": False}, {"l1_ratio": 0.2}], ids=str)
+@pytest.mark.parametrize("kind", WIDE)
+@pytest.mark.parametrize("make", MODELS)
+def test_the_optimum_is_the_same(make, kind, options, monkeypatch):
+    X, y, used = WIDE[kind], Y > 0 if make is LogisticRegression else Y, []
+    if kind != "sparse" and options:
+        X = X - 50 if kind == "dense" else X.assign(level=X["level"].cat.codes) - 50
+
+    def watched(*arguments):
+        used.append(narrowing.narrowing_of(*arguments))
+        return used[-1]
+
+    monkeypatch.setattr(fitting, "narrowing_of", watched)
+    quick = make(alpha=0.02, **options).fit(X, y, WEIGHTS)
+    monkeypatch.setattr(fitting, "narrowing_of", lambda *_: None)
+    monkeypatch.setattr(fitting, "suits_dual", lambda _: False)
+    plain = make(alpha=0.02, **options).fit(X, y, WEIGHTS)
+    assert any(used) == (kind == "sparse" or not (make is LinearRegression or quick.l1_ratio))
+    assert_allclose(quick.objective_, plain.objective_, rtol=1e-8)
+    assert_allclose(quick.coef_, plain.coef_, atol=2e-3 * abs(plain.coef_).max())
+    assert_allclose(quick.score(X, y), plain.score(X, y), atol=1e-3)
+
+
+def test_columns_too_unequal_for_the_rows_products_are_finished_as_they_are():
+    X = (DENSE - 50) * np.append(1e7, np.ones(1099))
+    quick, plain = (
+        LogisticRegression(alpha=0.02, solver=solver).fit(X, Y > 0) for solver in ("auto", "newton")
+    )
+    assert_allclose(quick.objective_, plain.objective_, rtol=1e-8)
+
+
+@pytest.mark.parametrize("kind", ["dense", "sparse"])
+def test_a_nan_is_named(kind):
+    X = WIDE[kind].copy()
+    (X if kind == "dense" else X.data).flat[0] = np.nan
+    with pytest.raises(InputError, match=r"NaN in column \d+, row 0"):
+        LogisticRegression(alpha=0.02).fit(X, Y > 0)
