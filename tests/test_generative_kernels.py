@@ -47,7 +47,7 @@ def test_moments(d, layout):
         (_moments.POOLED, scatters.sum(axis=0, keepdims=True)),
         (_moments.SQUARES, scatters.diagonal(0, 1, 2)),
     ):
-        found = summarize(data, order, 3, y.astype("i4"))
+        found = summarize(data.labelled(lambda *_: y.astype("i4")), order, 3)
         assert_allclose(found.totals[:, 0], np.bincount(y, weights))
         assert_allclose(found.means, means, rtol=1e-14)
         assert_allclose(found.scatters, expected, atol=1e-10)

@@ -32,6 +32,9 @@ def _libraries() -> list[Any]:
 
 def _apply_wishes() -> None:
     for library, original in zip(_libraries(), _originals, strict=True):
+        if hasattr(library, "clear_controlling_thread"):
+            # Else threadpoolctl heeds only the first thread that asked, and a restore is lost.
+            library.clear_controlling_thread(force=True)
         library.set_num_threads(min(original, max(_wishes, default=original)))
 
 

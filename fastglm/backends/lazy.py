@@ -1,7 +1,7 @@
 """Predictions for a Dask collection, as another that computes them a partition at a time."""
 
 from collections.abc import Callable
-from copy import deepcopy
+from copy import copy, deepcopy
 from dataclasses import dataclass
 from functools import partial, wraps
 from inspect import signature
@@ -35,6 +35,8 @@ def snapshot(model: Any) -> Any:
 
     from fastglm.backends.scheduler import new_name
 
+    model = copy(model)
+    model.__dict__.pop("labels_", None)  # as long as the training data, and of no use here
     return dask.delayed(deepcopy(model), name=new_name("model"), traverse=False)
 
 

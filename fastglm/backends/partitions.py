@@ -8,7 +8,7 @@ import pickle
 from collections.abc import Callable, Hashable, Iterable
 from dataclasses import dataclass, field, replace
 from functools import partial
-from operator import add, or_
+from operator import add
 from typing import Any, NamedTuple, NoReturn, TypeVar
 
 import cloudpickle  # type: ignore[import-untyped]
@@ -171,11 +171,6 @@ class Partitions(Parts[Value]):
             keys = [(name, at) for at in starts]
         return job.merged(self.scheduler.compute(graph, keys))
 
-    def gather(self, function: Callable[[Value], Result]) -> dict[int, Result]:
-        """A small result from each partition, by its number."""
-        found = self.map(function).map_numbered(_by_number).reduce(dict, or_)
-        return dict(sorted(found.items()))
-
     def _tasks(
         self, function: Callable[..., Any], job: Job, what: str
     ) -> tuple[Graph, list[Hashable]]:
@@ -192,7 +187,3 @@ class Partitions(Parts[Value]):
 
 def _unnumbered(function: Callable[[Any], Any], value: Any, _number: int) -> Any:
     return function(value)
-
-
-def _by_number(value: Result, number: int) -> dict[int, Result]:
-    return {number: value}

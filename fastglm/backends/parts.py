@@ -3,8 +3,10 @@
 import sys
 from collections.abc import Callable
 from dataclasses import dataclass
-from operator import add
+from operator import add, or_
 from typing import Any, Generic, TypeVar
+
+import numpy as np
 
 Value = TypeVar("Value", covariant=True)
 Result = TypeVar("Result")
@@ -30,6 +32,16 @@ class Parts(Generic[Value]):
         """The parts' results, merged in pairs. `merge` must leave its arguments as they are."""
         raise NotImplementedError
 
+    def gather(self, function: Callable[[Value], Result]) -> dict[int, Result]:
+        """A small result from each part, by its number."""
+        found = self.map_numbered(lambda part, number: {number: function(part)}).reduce(dict, or_)
+        return dict(sorted(found.items()))
+
+    def generators(self, rng: "np.random.Generator") -> Callable[[int], "np.random.Generator"]:
+        """One for each part's number, which draws the same if the part is made again."""
+        seed = int(rng.integers(2**62))
+        return lambda number: np.random.default_rng([seed, number])
+
     def check(self, function: Callable[[Value], object]) -> None:
         """For a function that raises, or else does nothing."""
         self.reduce(lambda part: function(part) is None)
@@ -50,6 +62,9 @@ class Whole(Parts[Value]):
     def reduce(self, function: Callable[[Value], Result], merge: Merge = add) -> Result:
         return function(self.value)
 
+    def generators(self, rng: "np.random.Generator") -> Callable[[int], "np.random.Generator"]:
+        return lambda _number: rng
+
 
 def in_parts(X: Any, reads_once: bool = True, **others: Any) -> Parts[Block]:
     """X with the arguments that have a value for each of its rows, by name."""
@@ -63,12 +78,13 @@ def in_parts(X: Any, reads_once: bool = True, **others: Any) -> Parts[Block]:
 
 def mean_over(function: Callable[..., tuple[float, float]], X: Any, **others: Any) -> float:
     """`function` takes the arguments for some rows, and gives their mean and their weight."""
-    return in_parts(X, **others).reduce(lambda block: function(**block), _pooled)[0]
+    return in_parts(X, **others).reduce(lambda block: function(**block), pooled)[0]
 
 
-def _pooled(one: tuple[float, float], other: tuple[float, float]) -> tuple[float, float]:
+def pooled(one: tuple[float, float], other: tuple[float, float]) -> tuple[float, float]:
+    """Merges means that come with their weights."""
     weight = one[1] + other[1]
-    return (one[0] * one[1] + other[0] * other[1]) / weight, weight
+    return one[0] * (one[1] / weight) + other[0] * (other[1] / weight), weight
 
 
 def each(*merges: Merge) -> Merge:

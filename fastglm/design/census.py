@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from fastglm.backends.parts import Parts, each
+from fastglm.backends.parts import Parts, Whole, each
 from fastglm.core.errors import InputTypeError
 from fastglm.core.types import Floats
 from fastglm.design._matrix import tally_codes
@@ -112,6 +112,12 @@ def agree_factors(
     """One pass, if there are any."""
     if not questions:
         return []
+    if isinstance(rows, Whole):
+        table, weights = rows.value
+        return [
+            learn_factor(coded(table), at, name, 0, weights, text is not None, False, missing)[0]
+            for at, name, coded, text in questions
+        ]
     answers = rows.reduce(
         lambda part: tuple(Levels.of(question, missing, part) for question in questions),
         each(Levels.merged),
@@ -124,9 +130,8 @@ def _coded(position: int, table: Table) -> Coded:
     return table.coded(position)
 
 
-def column_question(schema: Schema, position: int, may_be_id: bool) -> Question:
-    coded = partial(_coded, position)
-    return Question(position, schema.label(position), coded, position if may_be_id else None)
+def column_question(position: int, name: str, may_be_id: bool) -> Question:
+    return Question(position, name, partial(_coded, position), position if may_be_id else None)
 
 
 def agree_schema(
@@ -142,7 +147,7 @@ def agree_schema(
     schema = learn_schema(columns, roles, categorical, None, missing=missing, fill=False)[0]
     listed = listed_factors(columns, categorical, roles)
     questions = [
-        column_question(schema, at, at not in listed and columns.kind(at) == "text")
+        column_question(at, schema.label(at), at not in listed and columns.kind(at) == "text")
         for at in (factor.position for factor in schema.factors)
     ]
     schema.factors = agree_factors(rows, questions, missing)

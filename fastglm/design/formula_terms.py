@@ -25,7 +25,7 @@ def _expand(text: Any, available: list[str]) -> tuple[Any, Any]:
     try:
         formulaic = import_module("formulaic")
     except ImportError as error:
-        raise ImportError("Formulas need formulaic: pip install 'fastglm[formula]'.") from error
+        raise ImportError("Formulas need formulaic: pip install formulaic.") from error
     try:
         context = {"__formulaic_variables_available__": available}
         parsed: Any = formulaic.Formula(text, _context=context)

@@ -1,11 +1,14 @@
 """Gaussian discriminant analysis: each class is normal, with one covariance or each its own."""
 
 from collections.abc import Sequence
-from dataclasses import KW_ONLY, dataclass
+from dataclasses import KW_ONLY, dataclass, replace
+from operator import itemgetter
 from typing import Any, ClassVar, Literal, Self
 
 import numpy as np
 
+from fastglm.backends.lazy import lazily
+from fastglm.backends.parts import Parts, Whole
 from fastglm.backends.threads import serial_blas
 from fastglm.core.checks import check_choice, check_flag, is_count, is_number, require
 from fastglm.core.errors import InputError
@@ -13,12 +16,21 @@ from fastglm.core.resources import require_memory
 from fastglm.core.types import Array, ColumnKey, Floats
 from fastglm.design._matrix import Matrix
 from fastglm.design._tile import read_rows
-from fastglm.design.schema import learn_schema
+from fastglm.design.census import agree_schema
+from fastglm.design.schema import Schema, learn_schema
 from fastglm.design.tables import Table, as_table
 from fastglm.generative._moments import POOLED, PRODUCTS
 from fastglm.generative._scores import SCORES
 from fastglm.generative.classifier import BayesClassifier, as_priors, read_classes
-from fastglm.generative.data import BrokenRows, Data, naming_broken_rows, read_table, weighted
+from fastglm.generative.data import (
+    BrokenRows,
+    Data,
+    Input,
+    as_data,
+    naming_broken_rows,
+    read_input,
+    weighted,
+)
 from fastglm.generative.moments import Summary, summarize
 from fastglm.generative.scores import (
     Scores,
@@ -36,7 +48,6 @@ class Classes:
     """What a fit knows of its classes, for the columns that vary."""
 
     data: Data
-    codes: Array
     summary: Summary
     priors: Floats
     varies: Array
@@ -98,24 +109,32 @@ class Discriminant(BayesClassifier):
         check_choice("solver", self.solver, ("svd", "lsqr", "eigen"))
         check_choice("unseen", self.unseen, ("error", "average"))
         check_flag("unbiased", self.unbiased)
-        table, weights = read_table(X, sample_weight)
-        labels, codes = read_classes(y, table.n_rows, weights)
+        table, inputs = read_input(X, sample_weight, y)
+        labels, inputs = read_classes(inputs)
         if len(labels) < 2:
             raise InputError("The rows with weight have only one class. A classifier needs two.")
-        schema, matrix = learn_schema(table, {}, self.categorical, weights)
-        data = weighted(matrix, weights)
+        schema, data = self._read_rows(table, inputs)
         order = POOLED if self._is_linear and amount != "auto" else PRODUCTS
         with naming_broken_rows(schema, data):
-            summary = summarize(data, order, len(labels), codes)
+            summary = summarize(data, order, len(labels))
             if not summary.is_finite():
                 raise BrokenRows
         priors = as_priors(self.priors, summary.totals[:, 0])
         with serial_blas():
-            results = self._solve(Classes(data, codes, summary, priors, summary.variances() > 0))
+            results = self._solve(Classes(data, summary, priors, summary.variances() > 0))
         self._keep(
             schema, results | {"classes_": labels, "priors_": priors, "means_": summary.means}
         )
         return self
+
+    def _read_rows(self, columns: Table, inputs: Parts[Input]) -> tuple[Schema, Data]:
+        if isinstance(inputs, Whole):
+            table, weights, codes = inputs.value
+            schema, matrix = learn_schema(table, {}, self.categorical, weights)
+            return schema, replace(weighted(matrix, weights), classes=codes)
+        schema = agree_schema(columns, inputs.map(itemgetter(0, 1)), {}, self.categorical)
+        parts = inputs.map(lambda rows: replace(as_data(schema, rows), classes=rows.y))
+        return schema, Data.joining(parts)
 
     def _solve(self, classes: Classes) -> dict[str, Any]:
         raise NotImplementedError
@@ -132,7 +151,7 @@ class Discriminant(BayesClassifier):
         # A class of one row has nothing to shrink.
         covariances[covariances.trace(0, 1, 2) == 0] = np.diag(classes.within)
         if isinstance(self.shrinkage, str):
-            return ledoit_wolf(covariances, classes.data, classes.codes, classes.summary)
+            return ledoit_wolf(covariances, classes.data, classes.summary)
         return towards_identity(covariances, self.shrinkage or 0.0)
 
     def _roots(self, covariances: Floats, classes: Classes) -> Floats:
@@ -176,6 +195,7 @@ class Discriminant(BayesClassifier):
     def _evaluate(self, table: Table, output: int, weights: Floats | None = None) -> Floats:
         return self._apply(self._result("_scores_"), table, output, weights)
 
+    @lazily
     def decision_function(self, X: Any) -> Floats:
         """The log odds of the second class if there are two, else a score for each class."""
         scores = self._output(X, SCORES)
@@ -223,6 +243,7 @@ class LinearDiscriminantAnalysis(Discriminant):
             "explained_variance_ratio_": spreads[: count or most] ** 2 / (spreads @ spreads or 1),
         }
 
+    @lazily
     def transform(self, X: Any) -> Floats:
         """Coordinates along the directions that best part the classes, whose variance is 1."""
         scalings = self._result("scalings_")[:, : self._result("_n_kept_")]

@@ -2,9 +2,12 @@
 
 import math
 from dataclasses import dataclass, field
+from functools import cached_property, partial
+from operator import add
 
 import numpy as np
 
+from fastglm.backends.parts import each
 from fastglm.backends.threads import share_out
 from fastglm.core.progress import Progress
 from fastglm.core.types import Floats
@@ -48,6 +51,28 @@ class Run:
     converged: bool
 
 
+def _expect(scores: Scores, means: Floats, order: int, data: Data) -> tuple[float, Sums]:
+    k, d = means.shape
+
+    def new_share() -> tuple[Scorer, Moments]:
+        return scores.scorer([data]), Moments(order, k, d, means)
+
+    def add_rows(share: tuple[Scorer, Moments], start: int, stop: int) -> None:
+        share[0].expect(share[1], data.weights, start, stop)
+
+    cost = scores.row_cost([data]) + k * row_cost(order, data) / 2
+    shares = share_out(data.n_rows, cost, new_share, add_rows, state_size(order, k, d))
+    if any(scorer.is_broken for scorer, _ in shares):
+        raise BrokenRows
+    return sum(scorer.total for scorer, _ in shares), Sums.of([own for _, own in shares], d)
+
+
+def _above(covariance: Floats, typical: Floats, floor: float) -> Floats:
+    if covariance.ndim == 1:
+        return np.maximum(covariance, floor * typical)
+    return floored(covariance, typical, floor)
+
+
 @dataclass
 class EM:
     data: Data
@@ -60,50 +85,37 @@ class EM:
 
     def expect(self, components: Components) -> tuple[float, Summary]:
         """The mean log-likelihood, and the moments of the rows' shares in each component."""
-        data, scores, order = self.data, components.scores(), ORDERS[self.covariance_type]
-        k, d = components.means.shape
-
-        def new_share() -> tuple[Scorer, Moments]:
-            return scores.scorer([data]), Moments(order, k, d, components.means)
-
-        def add(share: tuple[Scorer, Moments], start: int, stop: int) -> None:
-            share[0].expect(share[1], data.weights, start, stop)
-
-        cost = scores.row_cost([data]) + k * row_cost(order, data) / 2
-        shares = share_out(data.n_rows, cost, new_share, add, state_size(order, k, d))
-        if any(scorer.is_broken for scorer, _ in shares):
-            raise BrokenRows
-        summary = Summary.of(Sums.of([moments for _, moments in shares], d), components.means)
-        return sum(scorer.total for scorer, _ in shares) / data.total_weight, summary
+        work = partial(_expect, components.scores(), components.means, ORDERS[self.covariance_type])
+        total, sums = self.data.parts.reduce(work, each(add, Sums.joined))
+        return total / self.data.total_weight, Summary.of(sums, components.means)
 
     def maximize(self, summary: Summary) -> Components:
-        totals, typical = summary.totals[:, 0], self.typical
-        is_tied, d = self.covariance_type == "tied", len(typical)
+        totals, typical, d = summary.totals[:, 0], self.typical, len(self.typical)
+        is_tied = self.covariance_type == "tied"
         divisors = totals.sum(keepdims=True) if is_tied else np.where(totals > 0, totals, 1)
         covariances = (summary.scatters.T / divisors).T
-        is_full = covariances.ndim == 3
         if self.covariance_type == "spherical":
             covariances = covariances.mean(axis=1, keepdims=True).repeat(d, axis=1)
             typical = np.full(d, typical.mean())
-        few_rows = (d + 0.5 if is_full else 1.5) * self.data.weight_of_a_row
-        covariances += (self.added or 0) * (np.eye(d) if is_full else 1)
-        floor = FLOOR if self.added is None else 1e-14
-
-        def above(covariance: Floats, floor: float) -> Floats:
-            return (
-                floored(covariance, typical, floor)
-                if is_full
-                else np.maximum(covariance, floor * typical)
-            )
-
-        for c, covariance in enumerate(covariances):
-            safe = above(covariance, floor)
-            is_point = ((covariance.diagonal() if is_full else covariance) < 1e-12 * typical).all()
-            is_flat = divisors[c] < few_rows and not np.array_equal(safe, covariance)
-            if self.added is None and (is_point or is_flat):
-                self.collapsed.add(c)
-            covariances[c] = above(covariance, COLLAPSED_FLOOR) if c in self.collapsed else safe
+        for c, weight in enumerate(divisors):
+            covariances[c] = self._regularised(c, covariances[c], weight, typical)
         return Components(totals / totals.sum(), summary.means, covariances)
+
+    def _regularised(self, c: int, covariance: Floats, weight: float, typical: Floats) -> Floats:
+        """Notes whether component c has collapsed, onto a point or onto too few rows."""
+        is_full, d = covariance.ndim == 2, len(typical)
+        if self.added is not None:
+            covariance = covariance + self.added * (np.eye(d) if is_full else 1)
+        safe = _above(covariance, typical, FLOOR if self.added is None else 1e-14)
+        is_point = ((covariance.diagonal() if is_full else covariance) < 1e-12 * typical).all()
+        has_few_rows = weight < (d + 0.5 if is_full else 1.5) * self._unit
+        if self.added is None and (is_point or (has_few_rows and (safe != covariance).any())):
+            self.collapsed.add(c)
+        return _above(covariance, typical, COLLAPSED_FLOOR) if c in self.collapsed else safe
+
+    @cached_property
+    def _unit(self) -> float:
+        return self.data.weight_of_a_row
 
     def run(self, components: Components, max_steps: int, tolerance: float) -> Run:
         progress, converged, n_steps = Progress("GaussianMixture"), False, 0

@@ -1,10 +1,14 @@
 """k-means clustering."""
 
-from dataclasses import KW_ONLY, dataclass, replace
+from dataclasses import KW_ONLY, dataclass
+from functools import partial
+from operator import add
 from typing import Any, Literal, Self
 
 import numpy as np
 
+from fastglm.backends.lazy import lazily, lazy_output
+from fastglm.backends.parts import Whole, each, is_dask
 from fastglm.core.checks import (
     as_floats,
     as_generator,
@@ -17,11 +21,9 @@ from fastglm.core.errors import ConvergenceWarning, warn
 from fastglm.core.resources import require_memory
 from fastglm.core.types import Array, Floats
 from fastglm.design.schema import Schema
-from fastglm.design.tables import as_table
-from fastglm.generative._moments import SUMS
 from fastglm.generative.data import BrokenRows, Data, Model, naming_broken_rows, require_rows
-from fastglm.generative.lloyd import Assignment, Clustering, lloyd
-from fastglm.generative.moments import add_up, summarize
+from fastglm.generative.lloyd import Assignment, Clustering, Clusters, finished, lloyd
+from fastglm.generative.moments import summarize
 from fastglm.generative.seeding import plus_plus, random_rows
 
 
@@ -40,6 +42,7 @@ class KMeans(Model):
     """
 
     _estimator_type = "clusterer"
+    _takes_dask = True
 
     n_clusters: int = 8
     _: KW_ONLY
@@ -58,11 +61,10 @@ class KMeans(Model):
 
     def _fit(self, X: Any, sample_weight: Any, usual_starts: int) -> Self:
         schema, data = self._read_numbers(X, sample_weight)
-        # About a central row, float32 screens well however far the data are from 0.
-        data = replace(data, matrix=data.matrix.centred(), expand=False)
+        data = data.centred(expand=False)
         with naming_broken_rows(schema, data):
             found = self._cluster(data, usual_starts)
-        totals = np.bincount(found.labels, data.weights, self.n_clusters).astype(float)
+        totals = found.totals
         if not totals.all():
             warn(
                 f"Only {np.count_nonzero(totals)} of the {self.n_clusters} clusters have rows. "
@@ -82,7 +84,7 @@ class KMeans(Model):
         check_choice("algorithm", self.algorithm, ("lloyd", "elkan"))
         require_rows(data, k, "n_clusters")
         require_memory(
-            100 * k * data.n_columns + 48 * data.n_rows,
+            100 * k * data.n_columns + 48 * data.n_rows * isinstance(data.parts, Whole),
             f"Finding {k:,} centres of {data.n_columns:,} columns",
             "Use fewer clusters or columns, or partial_fit.",
         )
@@ -116,15 +118,22 @@ class KMeans(Model):
         results: dict[str, Any],
     ) -> None:
         origin, labels = data.origin, found.labels
-        if data.matrix.rows is not None:
-            # Rows without weight get a label too, whatever they hold.
-            table = as_table(X)
-            whole = schema.matrix(table, schema.locate(table, "KMeans"), False, None, True)
-            every = Data(whole.shifted(data.matrix.shift), expand=False)
-            labels = Assignment(every, strict=False).update(found.centres)
         results |= {"_origin_": origin, "_centres_": found.centres, "_totals_": totals}
         results |= {"inertia_": found.inertia, "objective_": found.inertia, "labels_": labels}
         self._keep(schema, results | {"cluster_centers_": found.centres + origin})
+        if labels is None:
+            self.__dict__["labels_"] = lazy_output(self, "_label_any", X, {})
+        elif data.matrix.rows is not None:
+            self.__dict__["labels_"] = self._label_any(X)
+
+    def __getstate__(self) -> dict[str, Any]:
+        """Lazy labels would take all of X along."""
+        return self.__dict__ | ({"labels_": None} if is_dask(self.__dict__.get("labels_")) else {})
+
+    def _label_any(self, X: Any) -> Array:
+        """Rows without weight get a label too, whatever they hold."""
+        data, centres = self._placed(self._new_data(X))
+        return Assignment(data, strict=False).update(centres)
 
     def partial_fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
         """Move each centre to the mean of all the rows that it has been nearest to, in any batch.
@@ -139,15 +148,13 @@ class KMeans(Model):
             self._placed(self._data_to_score(X, sample_weight)),
         )
         with naming_broken_rows(schema, data):
-            assignment = Assignment(data, bounded=True)
-            added, sums, *_ = add_up(data, SUMS, len(centres), assignment.update(centres))
+            clusters = data.parts.map(Clusters)
+            _, added, sums = clusters.reduce(partial(Clusters.follow, centres=centres), each(add))
             totals = self._result("_totals_") + added
             centres = (
                 centres + (sums - added[:, None] * centres) / np.where(totals, totals, 1)[:, None]
             )
-            found = Clustering(
-                centres, assignment.update(centres), assignment.inertia(centres), [], False
-            )
+            found = finished(clusters, centres, [], False)
         self._finish(schema, X, data, found, totals, {"n_iter_": self._result("n_iter_") + 1})
         return self
 
@@ -157,17 +164,19 @@ class KMeans(Model):
             self._result(f"{name}_") for name in ("_origin", "cluster_centers", "_centres")
         )
         if data.matrix.is_sparse:
-            return replace(data, expand=False), as_floats(centres, "cluster_centers_")
+            return data.about(None, expand=False), as_floats(centres, "cluster_centers_")
         # Adding the origin and taking it off again could tip a row on a boundary.
         placed = own if np.array_equal(own + origin, centres) else centres - origin
-        return replace(data, matrix=data.matrix.shifted(np.append(0, origin)), expand=False), placed
+        return data.about(np.append(0, origin), expand=False), placed
 
+    @lazily
     def predict(self, X: Any) -> Array:
         """The nearest centre of each row."""
         data, centres = self._placed(self._new_data(X))
         with naming_broken_rows(self._result("_schema_"), data):
             return Assignment(data).update(centres)
 
+    @lazily
     def transform(self, X: Any) -> Floats:
         """The distance from each row to each centre."""
         data, centres = self._placed(self._new_data(X))
@@ -179,9 +188,7 @@ class KMeans(Model):
         """Minus the weighted sum of squared distances to the nearest centres."""
         data, centres = self._placed(self._data_to_score(X, sample_weight))
         with naming_broken_rows(self._result("_schema_"), data):
-            assignment = Assignment(data)
-            assignment.update(centres)
-            return -assignment.inertia(centres)
+            return -data.parts.reduce(partial(_inertia, centres))
 
     def fit_predict(self, X: Any, y: Any = None, sample_weight: Any = None) -> Array:
         """`fit`, then `labels_`."""
@@ -190,3 +197,9 @@ class KMeans(Model):
     def fit_transform(self, X: Any, y: Any = None, sample_weight: Any = None) -> Floats:
         """`fit`, then `transform`."""
         return self.fit(X, y, sample_weight).transform(X)
+
+
+def _inertia(centres: Floats, data: Data) -> float:
+    assignment = Assignment(data)
+    assignment.update(centres)
+    return assignment.inertia(centres)

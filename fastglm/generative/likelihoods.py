@@ -3,21 +3,26 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
+from operator import itemgetter
 from typing import Any, ClassVar, NamedTuple, Self
 
 import numpy as np
 
+from fastglm.backends.parts import Parts
 from fastglm.core.errors import InputError, ParameterError
 from fastglm.core.types import Array, Floats
 from fastglm.design._matrix import Matrix
 from fastglm.design._tile import read_rows
-from fastglm.design.factors import Factor, learn_factor
+from fastglm.design.census import agree_factors, column_question
+from fastglm.design.factors import Factor
 from fastglm.design.schema import Schema
 from fastglm.design.tables import Table
 from fastglm.generative._moments import SQUARES, SUMS
-from fastglm.generative.data import Data, weighted
+from fastglm.generative.data import Data, Input, weighted
 from fastglm.generative.moments import Summary, add_up, summarize
 from fastglm.generative.scores import Part, gaussian_scores, linear_part, log_of, normalisers
+
+TOO_LARGE = "X has values so large that float64 overflows. Rescale them."
 
 
 class Smoothing(NamedTuple):
@@ -45,8 +50,16 @@ class Block:
         matrix = self.schema.matrix(rows.table, rows.moved, False, None, True)
         return replace(weighted(matrix, rows.weights), expand=self.name == "gaussian")
 
-    def updated(self, rows: Rows, classes: Array, k: int) -> Self:
-        """A copy that has also seen these rows."""
+    def blank(self, columns: Table, moved: dict[int, int] | None, inputs: Parts[Input]) -> Self:
+        """A copy that is ready to observe any of these rows."""
+        return self
+
+    def observed(self, rows: Rows, classes: Array, k: int) -> Self:
+        """A copy with the statistics of these rows alone."""
+        raise NotImplementedError
+
+    def joined(self, other: Self) -> Self:
+        """A copy with the statistics of both."""
         raise NotImplementedError
 
     def scores(self, smoothing: Smoothing) -> tuple[Floats, Part, dict[str, Any]]:
@@ -73,7 +86,7 @@ class Block:
 
     def refuse(self, data: Data) -> None:
         self.refuse_bad_values(data)
-        raise InputError("X has values so large that float64 overflows. Rescale them.")
+        raise InputError(TOO_LARGE)
 
 
 @dataclass
@@ -82,14 +95,17 @@ class Gaussian(Block):
 
     summary: Summary | None = None
 
-    def updated(self, rows: Rows, classes: Array, k: int) -> Self:
+    def observed(self, rows: Rows, classes: Array, k: int) -> Self:
         data = self.read(rows)
-        summary = summarize(data, SQUARES, k, classes, skip_missing=True)
-        if self.summary is not None:
-            both = (np.reshape(pair, (2, -1)) for pair in zip(self.summary, summary, strict=True))
-            summary = Summary(*(array.reshape(k, -1) for array in Summary(*both).merged()))
+        summary = summarize(replace(data, classes=classes), SQUARES, k, skip_missing=True)
         if not summary.is_finite():
             self.refuse(data)
+        return replace(self, summary=summary)
+
+    def joined(self, other: Self) -> Self:
+        assert self.summary is not None and other.summary is not None
+        if not (summary := self.summary.joined(other.summary)).is_finite():
+            raise InputError(TOO_LARGE)
         return replace(self, summary=summary)
 
     def scores(self, smoothing: Smoothing) -> tuple[Floats, Part, dict[str, Any]]:
@@ -115,18 +131,17 @@ class Multinomial(Block):
     counts: Floats | float = 0.0
     totals: Floats | float = 0.0
 
-    def updated(self, rows: Rows, classes: Array, k: int) -> Self:
+    def observed(self, rows: Rows, classes: Array, k: int) -> Self:
         data = self.read(rows)
         sums = add_up(data, SUMS, k, classes, None, True, self.threshold)
         if sums.least < 0 or not np.isfinite(sums.firsts.sum()):
             self.refuse(data)
         has_gaps = self.name == "bernoulli" and sums.absent.any()
         totals = sums.totals[:, None] - (sums.absent if has_gaps else 0)
-        return replace(
-            self,
-            counts=np.add(sums.firsts, self.counts, out=sums.firsts),
-            totals=totals + self.totals,
-        )
+        return replace(self, counts=sums.firsts, totals=totals)
+
+    def joined(self, other: Self) -> Self:
+        return replace(self, counts=self.counts + other.counts, totals=self.totals + other.totals)
 
     def scores(self, smoothing: Smoothing) -> tuple[Floats, Part, dict[str, Any]]:
         logs = _log_shares(np.asarray(self.counts), smoothing.alpha)
@@ -175,22 +190,31 @@ class Categorical(Block):
         matrix = Matrix(rows.table.n_rows, None, lookups, None, spare + 1)
         return replace(weighted(matrix, rows.weights), expand=False)
 
-    def updated(self, rows: Rows, classes: Array, k: int) -> Self:
-        factors = []
+    def blank(self, columns: Table, moved: dict[int, int] | None, inputs: Parts[Input]) -> Self:
+        """New levels go after the known ones."""
+        questions = []
+        for at in self.schema.numeric:
+            column = at if moved is None else moved[at]
+            may_be_id = not (self.is_declared or self.factors) and columns.kind(column) == "text"
+            questions.append(column_question(column, self.schema.label(at), may_be_id))
+        found, factors = agree_factors(inputs.map(itemgetter(0, 1)), questions, "impute"), []
         for number, at in enumerate(self.schema.numeric):
-            column = at if rows.moved is None else rows.moved[at]
-            may_be_id = not (self.is_declared or self.factors) and rows.table.kind(column) == "text"
-            coded, name = rows.table.coded(column), self.schema.label(at)
-            seen = learn_factor(coded, at, name, 0, rows.weights, may_be_id, False, "impute")[0]
             earlier = self.factors[number].levels if self.factors else []
-            levels = [v for v in dict.fromkeys(earlier + seen.levels) if v is not None]
+            levels = [v for v in dict.fromkeys(earlier + found[number].levels) if v is not None]
             factors.append(Factor(at, levels, np.empty(0)))
-        grown = replace(self, factors=factors)
-        sums = add_up(grown.read(rows), SUMS, k, classes).firsts
-        counts = np.split(sums, np.cumsum([len(factor.levels) for factor in factors]), axis=1)[:-1]
-        for new, old in zip(counts, self.counts, strict=False):
-            new[:, : old.shape[1]] += old
-        return replace(grown, counts=counts)
+        return replace(self, factors=factors, counts=[])
+
+    def observed(self, rows: Rows, classes: Array, k: int) -> Self:
+        sums = add_up(self.read(rows), SUMS, k, classes).firsts
+        ends = np.cumsum([len(factor.levels) for factor in self.factors])
+        return replace(self, counts=np.split(sums, ends, axis=1)[:-1])
+
+    def joined(self, other: Self) -> Self:
+        """The other may lack the last levels."""
+        counts = [own.copy() for own in self.counts]
+        for total, added in zip(counts, other.counts, strict=True):
+            total[:, : added.shape[1]] += added
+        return replace(self, counts=counts)
 
     def scores(self, smoothing: Smoothing) -> tuple[Floats, Part, dict[str, Any]]:
         logs = [_log_shares(counts, smoothing.alpha) for counts in self.counts]

@@ -2,9 +2,14 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import partial
+from itertools import chain
+from operator import add, itemgetter
+from typing import NamedTuple
 
 import numpy as np
 
+from fastglm.backends.parts import Parts, Whole, each
 from fastglm.backends.threads import share_out
 from fastglm.core._scan import dot
 from fastglm.core.progress import Progress
@@ -62,16 +67,13 @@ class Assignment:
         assert self._bounds is not None
         return self._bounds[:, 1] ** 2 - self._bounds[:, 0] ** 2
 
-    def move(self, rows: Indices, labels: Indices) -> None:
-        self.labels[rows] = labels
-        if self._bounds is not None:
-            self._bounds[rows] = np.inf, 0
-
 
 @dataclass
 class Clustering:
     centres: Floats
-    labels: Array
+    # None for partitions. Then each cluster's weight.
+    labels: Array | None
+    totals: Floats
     inertia: float
     # The sum of the centres' squared moves in each step.
     shifts: list[float]
@@ -102,8 +104,7 @@ class Members:
             self.totals += part.totals
             self.sums += part.firsts
 
-    def follow(self, labels: Array) -> int:
-        """Returns how many rows changed."""
+    def follow(self, labels: Array) -> None:
         rows = np.flatnonzero(labels != self.labels)
         if len(rows):
             moved = self.data.take(rows)
@@ -111,7 +112,14 @@ class Members:
             self._add(moved, self.labels[rows], -1)
             self.labels[rows] = labels[rows]
             self.totals[self.counts == 0] = self.sums[self.counts == 0] = 0
-        return len(rows)
+
+
+class Tally(NamedTuple):
+    """By cluster: its rows, their weight and their weighted sum."""
+
+    counts: Indices
+    totals: Floats
+    sums: Floats
 
     def means(self, otherwise: Floats) -> Floats:
         empty = self.totals <= 0
@@ -120,43 +128,85 @@ class Members:
         return means
 
 
-def refill(assignment: Assignment, members: Members, centres: Floats) -> int:
-    """Give each empty cluster one of the rows furthest from their centres. Returns how many."""
-    empty = np.flatnonzero(members.counts == 0)
-    if not len(empty):
-        return 0
-    squares, spare = assignment.squared_distances(centres), members.counts - 1
-    # Rows that sit on their centre, to rounding, would only make a copy of it.
-    floors = 1e-24 * np.einsum("ij,ij->i", centres, centres)[assignment.labels]
-    count = min(len(squares), len(centres) + len(empty))
-    furthest = np.argpartition(-squares, count - 1)[:count]
-    rows: list[int] = []
-    for row in furthest[np.lexsort((furthest, -squares[furthest]))].tolist():
-        if len(rows) < len(empty) and squares[row] > floors[row] and spare[assignment.labels[row]]:
-            spare[assignment.labels[row]] -= 1
-            rows.append(row)
-    assignment.move(np.array(rows, np.intp), empty[: len(rows)])
-    return members.follow(assignment.labels)
+class Outlier(NamedTuple):
+    minus_square: float
+    label: int
+    weight: float
+    row: Floats
+
+
+class Clusters:
+    """Some rows, which follow moving centres. What it keeps from earlier ones only saves work."""
+
+    def __init__(self, data: Data) -> None:
+        self.data, self.assignment = data, Assignment(data, bounded=True)
+        self._latest: tuple[Floats, Members] | None = None
+
+    def follow(self, centres: Floats) -> Tally:
+        if self._latest is None:
+            members = Members(self.data, len(centres), self.assignment.update(centres))
+        else:
+            before, members = self._latest
+            if not np.array_equal(before, centres):
+                members.follow(self.assignment.update(centres))
+        self._latest = centres, members
+        return Tally(members.counts.copy(), members.totals.copy(), members.sums.copy())
+
+    def finish(self, centres: Floats) -> tuple[Floats, float]:
+        return self.follow(centres).totals, self.assignment.inertia(centres)
+
+    def outliers(self, centres: Floats, count: int) -> list[Outlier]:
+        """The rows furthest from their centres."""
+        self.follow(centres)
+        squares, labels = self.assignment.squared_distances(centres), self.assignment.labels
+        rows = np.sort(np.argpartition(-squares, min(count, len(squares)) - 1)[:count])
+        # Rows that sit on their centre, to rounding, would only make a copy of it.
+        rows = rows[squares[rows] > 1e-24 * np.einsum("ij,ij->i", centres, centres)[labels[rows]]]
+        weights = np.ones(len(rows)) if self.data.weights is None else self.data.weights[rows]
+        return list(map(Outlier, -squares[rows], labels[rows], weights, self.data.rows(rows)))
+
+
+def refill(clusters: Parts[Clusters], tally: Tally, centres: Floats) -> None:
+    """Give each empty cluster one of the rows furthest from their centres."""
+    empty = np.flatnonzero(tally.counts == 0).tolist()
+    if not empty:
+        return
+    count = len(centres) + len(empty)
+
+    def furthest(*lists: list[Outlier]) -> list[Outlier]:
+        return sorted(chain(*lists), key=itemgetter(0))[:count]
+
+    found = clusters.reduce(lambda part: furthest(part.outliers(centres, count)), furthest)
+    for _, label, weight, row in found:
+        if empty and tally.counts[label] > 1:
+            for c, sign in ((label, -1), (empty.pop(0), 1)):
+                tally.counts[c] += sign
+                tally.totals[c] += sign * weight
+                tally.sums[c] += sign * weight * row
+
+
+def finished(
+    clusters: Parts[Clusters], centres: Floats, shifts: list[float], converged: bool
+) -> Clustering:
+    totals, inertia = clusters.reduce(lambda part: part.finish(centres), each(add))
+    labels = clusters.value.assignment.labels if isinstance(clusters, Whole) else None
+    return Clustering(centres, labels, totals, inertia, shifts, converged)
 
 
 def lloyd(
     data: Data, centres: Floats, max_steps: int, tolerance: float, label: str | None = None
 ) -> Clustering:
-    """Until no row changes cluster, or the centres' squared moves add up to under `tolerance`."""
-    assignment, progress = Assignment(data, bounded=True), Progress(label)
-    members = Members(data, len(centres), assignment.update(centres))
-    n_changed, converged = data.n_rows, False
+    """Until the centres' squared moves add up to no more than `tolerance`."""
+    clusters, progress, converged = data.parts.map(Clusters).shelved(), Progress(label), False
     try:
         while not converged and len(progress.values) < max_steps:
-            n_changed += refill(assignment, members, centres)
-            moved = members.means(centres)
+            tally = clusters.reduce(partial(Clusters.follow, centres=centres), each(add))
+            refill(clusters, tally, centres)
+            moved = tally.means(centres)
             gaps = (moved - centres).ravel()
             shift = dot(gaps, gaps)
             progress.record(shift, done=len(progress.values) / max_steps)
-            centres, converged = moved, not n_changed or shift <= tolerance
-            if n_changed:
-                n_changed = members.follow(assignment.update(centres))
+            centres, converged = moved, shift <= tolerance
     finally:
         progress.close()
-    inertia = assignment.inertia(centres)
-    return Clustering(centres, assignment.labels, inertia, progress.values, converged)
+    return finished(clusters, centres, progress.values, converged)

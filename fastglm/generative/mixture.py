@@ -7,6 +7,8 @@ from typing import Any, Literal, Self
 import numpy as np
 
 from fastglm.backends.blas import quiet_blas
+from fastglm.backends.lazy import lazily
+from fastglm.backends.parts import pooled
 from fastglm.core.checks import (
     as_floats,
     as_generator,
@@ -17,7 +19,7 @@ from fastglm.core.checks import (
     require,
 )
 from fastglm.core.errors import ConvergenceWarning, ParameterError, warn
-from fastglm.core.types import Array, Floats, Indices
+from fastglm.core.types import Floats, Indices
 from fastglm.generative._scores import LOG_TOTAL, PROBABILITIES, TOP_CLASS
 from fastglm.generative.data import (
     BrokenRows,
@@ -49,6 +51,7 @@ class GaussianMixture(Model):
     """
 
     _estimator_type = "density_estimator"
+    _takes_dask = True
 
     n_components: int = 1
     _: KW_ONLY
@@ -123,8 +126,8 @@ class GaussianMixture(Model):
         added = None if isinstance(self.reg_covar, str) else float(self.reg_covar)
         given = self._given(k, data.n_columns)
 
-        def start(labels: Array) -> tuple[EM, Components]:
-            summary = summarize(data, ORDERS[kind], k, labels)
+        def start(labelled: Data) -> tuple[EM, Components]:
+            summary = summarize(labelled, ORDERS[kind], k)
             em = EM(data, kind, added, _typical(summary, variances))
             found = em.maximize(summary)
             if "covariances" in given:
@@ -185,6 +188,7 @@ class GaussianMixture(Model):
         with naming_broken_rows(self._result("_schema_"), data):
             return self._result("_scores_").evaluate([data], output)[0]
 
+    @lazily
     def predict(self, X: Any) -> Indices:
         """The most probable component of each row."""
         return self._evaluate(self._new_data(X), TOP_CLASS).astype(np.intp)
@@ -193,18 +197,27 @@ class GaussianMixture(Model):
         """`fit`, then `predict`."""
         return self.fit(X, y, sample_weight).predict(X)
 
+    @lazily
     def predict_proba(self, X: Any) -> Floats:
         """The probability of each component."""
         return self._evaluate(self._new_data(X), PROBABILITIES)
 
+    @lazily
     def score_samples(self, X: Any) -> Floats:
         """The log density at each row."""
         return self._evaluate(self._new_data(X), LOG_TOTAL)
 
     def _mean_and_count(self, X: Any, sample_weight: Any) -> tuple[float, float]:
         data = self._data_to_score(X, sample_weight)
-        mean = np.average(self._evaluate(data, LOG_TOTAL), weights=data.weights)
-        return float(mean), data.total_weight / data.weight_of_a_row
+        scores = self._result("_scores_")
+
+        def of_part(part: Data) -> tuple[float, float]:
+            logs = scores.evaluate([part], LOG_TOTAL)[0]
+            return float(np.average(logs, weights=part.weights)), part.total_weight
+
+        with naming_broken_rows(self._result("_schema_"), data):
+            mean, weight = data.parts.reduce(of_part, pooled)
+        return mean, weight / data.weight_of_a_row
 
     def score(self, X: Any, y: Any = None, sample_weight: Any = None) -> float:
         """The weighted mean log density."""
@@ -212,6 +225,7 @@ class GaussianMixture(Model):
 
     @property
     def n_parameters_(self) -> int:
+        """How many free numbers the mixture has, as `aic` and `bic` count them."""
         k, d = self._result("means_").shape
         pairs = d * (d + 1) // 2
         spreads = {"full": k * pairs, "tied": pairs, "diag": k * d, "spherical": k}

@@ -2,10 +2,12 @@
 
 import math
 from itertools import pairwise
+from operator import add
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from fastglm.backends.parts import each
 from fastglm.backends.threads import parallel_map, share_out
 from fastglm.core.errors import InputError
 from fastglm.core.resources import require_memory
@@ -38,6 +40,17 @@ class Sums(NamedTuple):
         least = min(share.least for share in shares)
         return cls(totals, firsts[:, :d], seconds[..., :d], absent[:, :d], least)
 
+    def joined(self, other: "Sums") -> "Sums":
+        """For sums about the same origins."""
+        return each(add, add, add, add, min)(self, other)
+
+
+def _products(rows: Floats, like: Floats) -> Floats:
+    """Each class's row times itself, laid out as those scatters are."""
+    if like.ndim == 2:
+        return rows**2
+    return np.einsum("ci,cj->cij" if len(like) > 1 else "ci,cj->ij", rows, rows)
+
 
 class Summary(NamedTuple):
     # (classes, 1), or (classes, columns) where values may be missing.
@@ -55,13 +68,23 @@ class Summary(NamedTuple):
         shifts = sums.firsts / np.where(totals > 0, totals, 1)
         if sums.seconds.ndim == 2:
             return cls(totals, origins + shifts, np.maximum(sums.seconds - shifts * sums.firsts, 0))
-        product = "ci,cj->cij" if len(sums.seconds) > 1 else "ci,cj->ij"
-        scatters = sums.seconds - np.einsum(product, shifts * totals**0.5, shifts * totals**0.5)
-        return cls(totals, origins + shifts, scatters)
+        return cls(
+            totals, origins + shifts, sums.seconds - _products(shifts * totals**0.5, sums.seconds)
+        )
 
     @property
     def squares(self) -> Floats:
         return self.scatters if self.scatters.ndim == 2 else self.scatters.diagonal(0, 1, 2)
+
+    def joined(self, other: "Summary") -> "Summary":
+        """The same classes, over the rows of both. A constant column stays exactly constant."""
+        totals = self.totals + other.totals
+        share = other.totals / np.where(totals > 0, totals, 1)
+        gaps = np.where((self.totals > 0) & (other.totals > 0), other.means - self.means, 0)
+        means = np.where(self.totals > 0, self.means, other.means) + share * gaps
+        # scatter = both scatters + w1 w2 / (w1 + w2) gap gap'
+        between = _products(gaps * (self.totals * share) ** 0.5, self.scatters)
+        return Summary(totals, means, self.scatters + other.scatters + between)
 
     def merged(self) -> "Summary":
         """All classes as one, with sums of squares. A constant column's is exactly 0."""
@@ -112,12 +135,12 @@ def add_up(
     def new_share() -> tuple[Moments, Reader]:
         return Moments(order, k, d, origins, skip_missing, threshold), data.reader()
 
-    def add(share: tuple[Moments, Reader], start: int, stop: int) -> None:
+    def add_rows(share: tuple[Moments, Reader], start: int, stop: int) -> None:
         share[0].add(share[1], classes, data.weights, start, stop)
 
     if order >= PRODUCTS:
         return Sums.of(
-            [share[0] for share in share_out(data.n_rows, cost, new_share, add, size)], d
+            [share[0] for share in share_out(data.n_rows, cost, new_share, add_rows, size)], d
         )
 
     # The parts do not depend on the number of threads, so neither does any bit of the sums.
@@ -129,7 +152,7 @@ def add_up(
 
     def add_part(part: int) -> Moments:
         share = new_share()
-        add(share, data.n_rows * part // n_parts, data.n_rows * (part + 1) // n_parts)
+        add_rows(share, data.n_rows * part // n_parts, data.n_rows * (part + 1) // n_parts)
         return share[0]
 
     return Sums.of(parallel_map(add_part, range(n_parts), data.n_rows * cost / n_parts + 1), d)
@@ -163,14 +186,14 @@ def _by_classes(
     return whole._replace(least=min(least))
 
 
-def summarize(
-    data: Data,
-    order: int = SQUARES,
-    k: int = 1,
-    classes: Array | None = None,
-    skip_missing: bool = False,
-) -> Summary:
+def summarize(data: Data, order: int = SQUARES, k: int = 1, skip_missing: bool = False) -> Summary:
+    """By the data's classes, if they have any."""
+    return data.parts.reduce(lambda part: _summarize(part, order, k, skip_missing), Summary.joined)
+
+
+def _summarize(data: Data, order: int, k: int, skip_missing: bool) -> Summary:
     """Sums are taken about a row of each class, which leaves constant columns exactly zero."""
+    classes = data.classes
     assert order != SUMS
     state_size(order, k, data.n_columns)
     origins = np.zeros((k, data.n_columns))

@@ -2,10 +2,13 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, replace
+from operator import add
 from typing import Any, Self
 
 import numpy as np
 
+from fastglm.backends.lazy import lazily
+from fastglm.backends.parts import each
 from fastglm.core.checks import (
     as_array,
     check_choice,
@@ -22,8 +25,9 @@ from fastglm.design.schema import Schema, find_column, listed_factors
 from fastglm.design.tables import ArrayTable, Table, refuse_dates
 from fastglm.generative._scores import SCORES
 from fastglm.generative.classifier import BayesClassifier, as_priors, read_classes
-from fastglm.generative.data import BrokenRows, read_table
+from fastglm.generative.data import BrokenRows, Input, read_input
 from fastglm.generative.likelihoods import (
+    TOO_LARGE,
     Bernoulli,
     Block,
     Categorical,
@@ -100,23 +104,30 @@ class NaiveBayes(BayesClassifier):
         for name in ("alpha", "var_smoothing"):
             require(is_number(getattr(self, name), 0), name, "at least 0", getattr(self, name))
         require(is_number(self.binarize), "binarize", "a number", self.binarize)
-        table, weights = read_table(X, sample_weight)
+        table, inputs = read_input(X, sample_weight, y)
         if "_blocks_" in earlier:
             schema, blocks = earlier["_schema_"], earlier["_blocks_"]
         else:
             keys = None if table.keys is None else list(table.keys)
             schema = Schema(table.n_columns, keys, range(table.n_columns), [], {})
-            blocks = self._new_blocks(table, schema, is_sparse(X))
-        rows = Rows(table, schema.locate(table, "NaiveBayes"), weights)
-        classes, codes = read_classes(y, table.n_rows, weights, known)
-        totals = np.bincount(codes, only(weights, present_rows(weights)), len(classes))
+            blocks = self._new_blocks(table, schema, is_sparse(getattr(table, "csr", None)))
+        moved, (classes, inputs) = schema.locate(table, "NaiveBayes"), read_classes(inputs, known)
+        blanks, k = [block.blank(table, moved, inputs) for block in blocks], len(classes)
+
+        def observe(part: Input) -> tuple[Any, ...]:
+            rows, weights = Rows(part.table, moved, part.weights), part.weights
+            totals = np.bincount(part.y, only(weights, present_rows(weights)), k)
+            return totals, *(blank.observed(rows, part.y, k) for blank in blanks)
+
+        with np.errstate(over="ignore", invalid="ignore"):
+            totals, *seen = inputs.reduce(observe, each(add, *(type(b).joined for b in blanks)))
+            pairs = zip(seen, blocks, strict=True)
+            blocks = [new.joined(old) for new, old in pairs] if "_blocks_" in earlier else seen
         totals = totals + earlier.get("class_count_", 0.0)
         priors = as_priors(self.priors, totals)
         results = {"classes_": classes, "class_count_": totals, "class_prior_": priors}
         # With no smoothing at all, a row could be impossible in every class.
         smoothing = Smoothing(max(self.alpha, 1e-10), self.var_smoothing)
-        with np.errstate(over="ignore", invalid="ignore"):
-            blocks = [block.updated(rows, codes, len(classes)) for block in blocks]
         self._keep(schema, results | smoothed(blocks, priors, smoothing))
         return self
 
@@ -180,8 +191,9 @@ class NaiveBayes(BayesClassifier):
             pass
         for block, own in zip(blocks, data, strict=True):
             block.refuse_bad_values(own)
-        raise InputError("X has values so large that float64 overflows. Rescale them.")
+        raise InputError(TOO_LARGE)
 
+    @lazily
     def predict_joint_log_proba(self, X: Any) -> Floats:
         """log P(x, class), without the multinomial coefficient."""
         return self._output(X, SCORES)

@@ -1,10 +1,14 @@
 """Starting centres for k-means."""
 
 import math
+from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
+from itertools import pairwise
 
 import numpy as np
 
+from fastglm.backends.parts import Parts
 from fastglm.core.types import Floats, Indices
 from fastglm.generative.data import Data
 from fastglm.generative.lloyd import Assignment, lloyd
@@ -16,12 +20,14 @@ SAMPLE_STEPS = 10
 MOST_SWAPS = 8
 
 
-def _draw(weights: Floats, count: int, rng: np.random.Generator) -> Indices:
+def _at_shares(weights: Floats, shares: Floats) -> Indices:
     running = np.cumsum(weights)
     # The least row whose running total exceeds the draw has weight.
-    return np.minimum(
-        running.searchsorted(rng.random(count) * running[-1], "right"), len(weights) - 1
-    )
+    return np.minimum(running.searchsorted(shares * running[-1], "right"), len(weights) - 1)
+
+
+def _draw(weights: Floats, count: int, rng: np.random.Generator) -> Indices:
+    return _at_shares(weights, rng.random(count))
 
 
 def _weights(data: Data) -> Floats:
@@ -29,8 +35,22 @@ def _weights(data: Data) -> Floats:
 
 
 def random_rows(data: Data, k: int, rng: np.random.Generator) -> Floats:
-    shares = None if data.weights is None else data.weights / data.total_weight
-    return data.rows(rng.choice(data.n_rows, k, replace=False, p=shares))
+    """Distinct rows: the first k to arrive, if each does so at the rate of its weight."""
+    generator = data.parts.generators(rng)
+
+    def earliest(times: Floats, rows: Callable[[Indices], Floats]) -> tuple[Floats, Floats]:
+        order = np.argpartition(times, min(k, len(times)) - 1)[:k]
+        order = order[np.argsort(times[order])]
+        return times[order], rows(order)
+
+    def of_part(part: Data, number: int) -> tuple[Floats, Floats]:
+        return earliest(generator(number).exponential(size=part.n_rows) / _weights(part), part.rows)
+
+    def merge(*two: tuple[Floats, Floats]) -> tuple[Floats, Floats]:
+        times, rows = map(np.concatenate, zip(*two, strict=True))
+        return earliest(times, rows.__getitem__)
+
+    return data.parts.map_numbered(of_part).reduce(lambda pair: pair, merge)[1]
 
 
 def greedy_seeds(data: Data, k: int, rng: np.random.Generator) -> Floats:
@@ -48,23 +68,41 @@ def greedy_seeds(data: Data, k: int, rng: np.random.Generator) -> Floats:
     return seeds
 
 
-def _sample(data: Data, chances: Floats, size: int, rng: np.random.Generator) -> Data:
+def _sample(
+    data: Data, chances: Parts[tuple[Data, Floats]], size: int, rng: np.random.Generator
+) -> Data:
     """Rows drawn by these chances, with weights that make sums over them unbiased."""
-    rows, copies = np.unique(_draw(chances, size, rng), return_counts=True)
-    weights = copies * _weights(data)[rows] * chances.sum() / (size * chances[rows])
-    return replace(data.take(rows), weights=weights)
+    totals = chances.gather(lambda part: part[1].sum())
+    ends = np.cumsum([0, *totals.values()])
+    places, spans = rng.random(size) * ends[-1], dict(zip(totals, pairwise(ends), strict=True))
+
+    def draw(part: tuple[Data, Floats], number: int) -> Data | None:
+        (own, odds), (start, stop) = part, spans[number]
+        shares = (places[(start <= places) & (places < stop)] - start) / (stop - start)
+        rows, copies = np.unique(_at_shares(odds, shares), return_counts=True)
+        weights = copies * _weights(own)[rows] * ends[-1] / (size * odds[rows])
+        return replace(own.take(rows), weights=weights) if len(rows) else None
+
+    return data.collect(chances.map_numbered(draw))
+
+
+def _with_costs(seeds: Floats, data: Data) -> tuple[Data, Floats]:
+    assignment = Assignment(data)
+    assignment.update(seeds)
+    return data, _weights(data) * assignment.squared_distances(seeds)
 
 
 def plus_plus(data: Data, k: int, rng: np.random.Generator, tolerance: float) -> Floats:
     size = max(SAMPLE_ROWS, SAMPLE_ROWS_PER_CLUSTER * k)
     if data.n_rows <= 4 * size:
-        return greedy_seeds(data, k, rng)
+        return greedy_seeds(data.collect(data.parts), k, rng)
     # Half the sample goes by distance to rough seeds, so that small, far clusters are in it.
-    weights, assignment = _weights(data), Assignment(data)
-    rough = greedy_seeds(_sample(data, weights, size // 8, rng), k, rng)
-    assignment.update(rough)
-    costs = weights * assignment.squared_distances(rough)
-    sample = _sample(data, weights / weights.sum() + costs / (costs.sum() or 1), size, rng)
+    weighed = data.parts.map(lambda part: (part, _weights(part)))
+    rough = greedy_seeds(_sample(data, weighed, size // 8, rng), k, rng)
+    costed = data.parts.map(partial(_with_costs, rough)).shelved()
+    weight, cost = data.total_weight, costed.reduce(lambda part: part[1].sum()) or 1
+    chances = costed.map(lambda part: (part[0], _weights(part[0]) / weight + part[1] / cost))
+    sample = _sample(data, chances, size, rng)
     return _swapped(sample, greedy_seeds(sample, k, rng), tolerance, rng)
 
 
@@ -79,6 +117,7 @@ def _swapped(data: Data, seeds: Floats, tolerance: float, rng: np.random.Generat
     for _ in range(MOST_SWAPS):
         if not count:
             break
+        assert best.labels is not None
         assignment.labels[:] = best.labels
         costs = weights * assignment.squared_distances(best.centres)
         worst = np.argsort(-np.bincount(best.labels, costs, k), kind="stable")[:count]

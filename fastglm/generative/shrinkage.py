@@ -1,8 +1,10 @@
 """Covariance matrices moved towards simpler ones."""
 
+from functools import partial
+
 import numpy as np
 
-from fastglm.core.types import Array, Floats
+from fastglm.core.types import Floats
 from fastglm.generative._scores import DIAGONAL, SCORES
 from fastglm.generative.data import Data
 from fastglm.generative.moments import Summary
@@ -15,19 +17,29 @@ def towards_identity(covariances: Floats, amount: float) -> Floats:
     return (1 - amount) * covariances + amount * sizes * np.eye(d)
 
 
-def ledoit_wolf(covariances: Floats, data: Data, codes: Array, summary: Summary) -> Floats:
+def _fourth_powers(means: Floats, roots: Floats, data: Data) -> Floats:
+    """By class: the weighted sum of each standardised row's length to the fourth."""
+    totals = np.zeros(len(means))
+    for c in range(len(means)):
+        own = data.take(np.flatnonzero(data.classes == c))
+        part = Part(DIAGONAL, roots[c].copy(), means[c].copy())
+        fourths = Scores(np.zeros(1), [part]).evaluate([own], SCORES)[0][:, 0] ** 2
+        totals[c] = (fourths if own.weights is None else fourths * own.weights).sum()
+    return totals
+
+
+def ledoit_wolf(covariances: Floats, data: Data, summary: Summary) -> Floats:
     """Each class's, towards its diagonal, by the amount of Ledoit and Wolf (2004)."""
     shrunk, pooled = covariances.copy(), summary.squares.sum(axis=0) / summary.totals.sum()
+    all_variances = summary.squares / summary.totals
+    all_roots = np.where(all_variances > 0, all_variances, np.inf) ** -0.5
+    fourths = data.parts.reduce(partial(_fourth_powers, summary.means, all_roots))
     for c, (total, scatter) in enumerate(zip(summary.totals[:, 0], summary.scatters, strict=True)):
-        variances = scatter.diagonal() / total
-        roots = np.where(variances > 0, variances, np.inf) ** -0.5
+        variances, roots = all_variances[c], all_roots[c]
         correlations = scatter / total * roots * roots[:, None]
-        own = data.take(np.flatnonzero(codes == c))
-        part = Part(DIAGONAL, roots, summary.means[c].copy())
-        squares = Scores(np.zeros(1), [part]).evaluate([own], SCORES)[0][:, 0]
         # amount = the sampling variance of the correlations / their squared distance from I
         size, n_rows = (correlations**2).sum(), total / data.weight_of_a_row
-        noise = (np.average(squares**2, weights=own.weights) - size) / n_rows
+        noise = (fourths[c] / total - size) / n_rows
         distance = size - np.count_nonzero(roots)
         # One or two rows show no noise, although they tell nothing of any correlation.
         amount = 1.0 if n_rows < 2.5 or noise >= distance else max(noise, 0) / distance

@@ -1,21 +1,16 @@
 """First clusterings for a mixture. None depends on the columns' units."""
 
 from collections.abc import Iterator
-from dataclasses import replace
 
 import numpy as np
 
-from fastglm.core.types import Array, Floats
+from fastglm.core.types import Floats
 from fastglm.generative.data import Data
 from fastglm.generative.lloyd import Assignment, lloyd
 from fastglm.generative.seeding import plus_plus, random_rows
 
 STARTS = ("kmeans", "k-means++", "random", "random_from_data")
 LLOYD_STEPS = 30
-
-
-def _scaled(data: Data, spreads: Floats) -> Data:
-    return replace(data, matrix=data.matrix.centred(), scale=1 / spreads)
 
 
 def _tightness(data: Data, spreads: Floats) -> Floats:
@@ -31,17 +26,25 @@ def _tightness(data: Data, spreads: Floats) -> Floats:
     return np.where(is_smooth, np.clip(widths / (3.6 * spreads), 0.1, 1), 1)
 
 
-def nearest_of(data: Data, means: Floats, spreads: Floats) -> Array:
-    scaled = _scaled(data, spreads)
-    return Assignment(scaled).update((means - scaled.origin) / spreads)
+def _by_nearest(data: Data, scaled: Data, centres: Floats) -> Data:
+    shift, scale = scaled.matrix.shift, scaled.scale
+    return data.labelled(lambda part, _: Assignment(part.about(shift, scale=scale)).update(centres))
+
+
+def nearest_of(data: Data, means: Floats, spreads: Floats) -> Data:
+    scaled = data.centred(scale=1 / spreads)
+    return _by_nearest(data, scaled, (means - scaled.origin) / spreads)
 
 
 def first_labels(
     data: Data, k: int, method: str, spreads: Floats, is_round: bool, rng: np.random.Generator
-) -> Iterator[Array]:
-    """One or two clusterings to choose between."""
+) -> Iterator[Data]:
+    """The data with one or two clusterings as classes, to choose between."""
     if method == "random":
-        yield rng.permutation(data.n_rows).astype(np.int32) % k
+        generator = data.parts.generators(rng)
+        yield data.labelled(
+            lambda part, at: (generator(at).permutation(part.n_rows) + at).astype(np.int32) % k
+        )
         return
     choices = [np.full(len(spreads), spreads.mean()) if is_round else spreads]
     if not is_round:
@@ -50,10 +53,12 @@ def first_labels(
         if tightness.min() < 0.85 * tightness.max():
             choices.append(spreads * tightness**3)
     for units in choices:
-        scaled = _scaled(data, units)
+        scaled = data.centred(scale=1 / units)
         tolerance = 1e-4 * float(np.mean((spreads / units) ** 2))
         if method == "random_from_data":
             centres = random_rows(scaled, k, rng)
         else:
             centres = plus_plus(scaled, k, rng, tolerance)
-        yield lloyd(scaled, centres, LLOYD_STEPS if method == "kmeans" else 0, tolerance).labels
+        if method == "kmeans":
+            centres = lloyd(scaled, centres, LLOYD_STEPS, tolerance).centres
+        yield _by_nearest(data, scaled, centres)

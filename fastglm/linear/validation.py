@@ -78,11 +78,10 @@ def stratified_folds(problem: Problem, n_folds: int, rng: np.random.Generator) -
     data, has_classes = problem.data, _has_classes(problem)
     if (n_rows := data.matrix.n_rows) < n_folds:
         raise InputError(f"cv={n_folds} needs as many rows, but there are {n_rows} sample(s).")
-    seed = int(rng.integers(2**62)) if data.is_partitioned else None
+    generator = data.parts.generators(rng)
 
     def deal(part: Data, number: int) -> tuple[Data, Indices]:
-        own = rng if seed is None else np.random.default_rng([seed, number])
-        folds = deal_folds(y_of(part), has_classes, n_folds, own)
+        folds = deal_folds(y_of(part), has_classes, n_folds, generator(number))
         # Else every partition's spare rows would go to the first folds.
         return part, np.where(folds < 0, -1, (folds + number) % n_folds)
 
