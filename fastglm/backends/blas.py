@@ -44,8 +44,9 @@ def _wishing(count: int) -> Iterator[None]:
         if not _wishes:
             _originals[:] = [library.num_threads or 1 for library in _libraries()]
         _wishes.append(count)
-        _apply_wishes()
     try:
+        with _pool.blas_lock:
+            _apply_wishes()
         yield
     finally:
         with _pool.blas_lock:

@@ -7,6 +7,7 @@ from typing import Any, Literal, NoReturn
 
 import numpy as np
 
+from fastglm.backends.parts import is_dask
 from fastglm.core.checks import as_array, is_sparse
 from fastglm.core.errors import InputError, InputTypeError, listing
 from fastglm.core.types import ColumnKey, Indices
@@ -95,6 +96,8 @@ def refuse_unwrapped(name: str, i: int, item: object, single: str = "") -> NoRet
 def as_list(items: Any, name: str) -> list[Any]:
     if type(items) is list:
         return items
+    if is_dask(items):
+        raise InputTypeError(f"{name} is a Dask collection, but is needed in memory. Compute it.")
     if isinstance(items, str | bytes | Mapping | Set) or not isinstance(items, Iterable):
         raise InputTypeError(f"{name} must be a list of sequences, not {items!r:.60}.")
     return items.to_pylist() if hasattr(items, "to_pylist") else list(items)

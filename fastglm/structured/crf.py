@@ -1,31 +1,29 @@
 """The linear-chain conditional random field."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from itertools import pairwise
 from typing import Any, Self, TypeVar
 
 import numpy as np
 
-from fastglm.core.checks import as_generator, as_weights, is_count, present_rows, require
-from fastglm.core.errors import ConvergenceWarning, InputError, listing, warn
+from fastglm.backends.parts import Block, is_dask
+from fastglm.core.checks import is_count, require
+from fastglm.core.errors import ConvergenceWarning, InputError, ParameterError, listing, warn
 from fastglm.core.resources import require_memory
 from fastglm.core.types import Array, Floats
-from fastglm.structured.batch import Batch, as_batch
-from fastglm.structured.constraints import Allowed
-from fastglm.structured.fitting import Labelled, Selection, Training
+from fastglm.structured.batch import Batch
 from fastglm.structured.parameters import CRFParameters
-from fastglm.structured.problem import hold_out
-from fastglm.structured.reader import Reader, split_features
+from fastglm.structured.posing import Poser, labelled_parts
 from fastglm.structured.tagger import Tagger
-from fastglm.structured.tags import distinct_labels, encode, flat_labels
+from fastglm.structured.tags import Weighed, encode, flat_labels
 from fastglm.structured.training import train
 
 Key = TypeVar("Key")
 
 
 @dataclass(eq=False, repr=False, kw_only=True)
-class CRF(CRFParameters):
+class CRF(Poser):
     """A linear-chain CRF: P(y | x) is proportional to exp(sum over i of g_i(y[i - 1], y[i])).
 
     X is a list of sequences. Their tokens are strings, CRFsuite's feature dicts or lists, or rows
@@ -39,7 +37,7 @@ class CRF(CRFParameters):
     def fit(
         self,
         X: Any,
-        y: Any,
+        y: Any = None,
         X_dev: Any = None,
         y_dev: Any = None,
         *,
@@ -47,34 +45,23 @@ class CRF(CRFParameters):
         lengths: Any = None,
         lengths_dev: Any = None,
     ) -> Self:
-        """`sample_weight` has a weight for each sequence. X_dev's loss goes in `dev_history_`."""
+        """`sample_weight` has a weight for each sequence. X_dev's loss goes in `dev_history_`.
+
+        X may be a Dask bag of (sequence, labels) or (sequence, labels, weight), without y.
+        """
         rule = self._check_parameters()
-        if (X_dev is None) != (y_dev is None):
+        if (X_dev is None) != (y_dev is None) and not is_dask(X_dev):
             raise InputError("Pass both X_dev and y_dev, or neither.")
-        templates, functions = split_features(self.features)
-        batch = as_batch(X, lengths, bool(functions) and not templates, None)
-        data, classes = _labelled(batch, y, sample_weight)
-        reader = Reader.of(data.batch, classes, templates, functions)
-        allowed = Allowed.of(self.constraints, classes)
-        allowed.check(data.batch, data.codes, classes, "y", self._repair("y"))
-
-        stopping, held_weights = self._early_stopping(rule), None
-        if stopping and X_dev is None:
-            rng = as_generator(self.random_state)
-            data.weights, held_weights = hold_out(data.weights, stopping[0], rng)
-        training = Training(reader, data, allowed, self._selection(reader, data))
-        problem = training.problem(*self._penalties(rule, bool(reader.templates)))
-        held_out = None if held_weights is None else replace(problem, weights=held_weights)
-        if X_dev is not None:
-            dev = reader.batch(X_dev, lengths_dev, "X_dev")
-            codes = encode(flat_labels(y_dev, dev, "y_dev"), classes, dev, "y_dev", strict=False)
-            codes = np.maximum(codes, -1)
-            if not (codes >= 0).any():
-                raise InputError("y_dev has none of the labels in y, so there is nothing to watch.")
-            allowed.check(dev, codes, classes, "y_dev", self._repair("y_dev"))
-            held_out = training.on_other_data(problem, Labelled(dev, codes, np.ones(len(dev))))
-
-        plan = self._plan(rule, data.batch.n_tokens, float(data.by_token().sum()))
+        if rule and is_dask(X):
+            raise ParameterError(
+                "Stochastic training takes its sequences in turn, so it cannot share them out "
+                "with Dask. Use algorithm='lbfgs'."
+            )
+        dev = None if X_dev is None else labelled_parts(X_dev, y_dev, None, lengths_dev)
+        training, problem, held_out = self._pose(
+            labelled_parts(X, y, sample_weight, lengths), dev, rule
+        )
+        plan = self._plan(rule, training.n_tokens, training.total_weight)
         start = training.start_from(self.__dict__.get("_tagger") if self.warm_start else None)
         outcome = train(problem, plan, start, held_out)
         if not (outcome.converged or rule or self.max_iterations):
@@ -87,7 +74,7 @@ class CRF(CRFParameters):
         self._replace_results(
             {
                 "_tagger": tagger,
-                "classes_": list(classes),
+                "classes_": list(tagger.reader.labels),
                 "n_features_in_": tagger.reader.n_attributes,
                 "n_iter_": len(outcome.history),
                 "converged_": outcome.converged,
@@ -97,18 +84,6 @@ class CRF(CRFParameters):
             }
         )
         return self
-
-    def _repair(self, name: str) -> str:
-        if isinstance(self.constraints, str) and self.constraints.lower() == "bio":
-            return f"fastglm.repair_bio({name}) turns each stray I into a B."
-        return "Correct that label, or replace it with None."
-
-    def _selection(self, reader: Reader, data: Labelled) -> Selection:
-        states, transitions = self.all_possible_states, self.all_possible_transitions
-        if transitions is None:
-            transitions = reader.kind != "features" or bool((data.codes < 0).any())
-        states = reader.kind == "arrays" if states is None else states
-        return Selection(self.min_freq or 0, bool(states), bool(transitions))
 
     @property
     def _fitted(self) -> Tagger:
@@ -125,6 +100,13 @@ class CRF(CRFParameters):
             return batch, None
         return batch, encode(flat_labels(labels, batch, name), reader.labels, batch, name, True)
 
+    def _lazy(self, method: str, X: Any, lengths: Any, forced: Any, **keywords: Any) -> Any:
+        from fastglm.structured.bags import lazy_bag
+
+        if not self.__sklearn_is_fitted__():
+            raise self._not_fitted()
+        return lazy_bag(self, method, X, lengths, forced, **keywords)
+
     def _labels_of(self, codes: Array) -> list[Any]:
         return list(map(self._fitted.reader.labels.__getitem__, codes.tolist()))
 
@@ -133,6 +115,8 @@ class CRF(CRFParameters):
 
         `forced` is shaped like y. Its labels are kept, and its Nones are filled in.
         """
+        if is_dask(X):
+            return self._lazy("predict", X, lengths, forced)
         batch, given = self._read(X, lengths, forced)
         codes = self._fitted.best_labels(batch, given)
         if batch.stacked:
@@ -145,11 +129,15 @@ class CRF(CRFParameters):
 
     def predict_proba(self, X: Any, *, lengths: Any = None, forced: Any = None) -> Any:
         """Each token's marginals, in the order of `classes_`: an array for each sequence."""
+        if is_dask(X):
+            return self._lazy("predict_proba", X, lengths, forced)
         batch, given = self._read(X, lengths, forced)
         return _by_sequence(self._fitted.marginals(batch, given), batch)
 
     def predict_marginals(self, X: Any, *, lengths: Any = None, forced: Any = None) -> Any:
         """As `predict_proba`, but with a dict from label to probability for each token."""
+        if is_dask(X):
+            return self._lazy("predict_marginals", X, lengths, forced)
         batch, given = self._read(X, lengths, forced)
         labels = self._fitted.reader.labels
         require_memory(
@@ -167,6 +155,8 @@ class CRF(CRFParameters):
     ) -> list[list[tuple[list[Any], float]]]:
         """For each sequence, up to `n` (labels, probability) pairs, the most probable first."""
         require(is_count(n), "n", "a count from 1", n)
+        if is_dask(X):
+            return self._lazy("predict_nbest", X, lengths, forced, n=n)
         batch, given = self._read(X, lengths, forced)
         return [
             [(self._labels_of(codes), probability) for codes, probability in paths]
@@ -179,17 +169,28 @@ class CRF(CRFParameters):
         assert codes is not None
         return self._fitted.log_probabilities(batch, codes)
 
-    def score(self, X: Any, y: Any, sample_weight: Any = None, *, lengths: Any = None) -> float:
+    def score(
+        self, X: Any, y: Any = None, sample_weight: Any = None, *, lengths: Any = None
+    ) -> float:
         """The share of known labels that are predicted."""
         tagger = self._fitted
-        batch = tagger.reader.batch(X, lengths)
-        codes = encode(flat_labels(y, batch, "y"), tagger.reader.labels, batch, "y", strict=False)
-        weights = Labelled(batch, codes, _weights(sample_weight, batch)).by_token() * (codes != -1)
-        if not weights.any():
-            raise InputError("y has no known label to score.")
-        if codes.max() < 0:
+
+        def hits(block: Block) -> Floats:
+            batch = tagger.reader.batch(block["X"], block["lengths"])
+            part = Weighed.of(batch, block["y"], block["sample_weight"])
+            data = part.encoded(tagger.reader.labels, strict=False)
+            is_right = tagger.best_labels(data.batch, None) == data.codes
+            weights = data.by_token()
+            return np.array(
+                [weights[m].sum() for m in (is_right, data.codes != -1, data.codes >= 0)]
+            )
+
+        right, known, among_classes = labelled_parts(X, y, sample_weight, lengths, True).reduce(
+            hits
+        )
+        if not among_classes:
             raise InputError(f"y has none of the classes, {listing(tagger.reader.labels)}.")
-        return float(np.average(tagger.best_labels(batch, None) == codes, weights=weights))
+        return float(right / known)
 
     @property
     def attributes_(self) -> list[Any]:
@@ -198,6 +199,7 @@ class CRF(CRFParameters):
 
     @property
     def num_attributes_(self) -> int:
+        """The length of `attributes_`."""
         return self._fitted.reader.n_attributes
 
     @property
@@ -245,33 +247,6 @@ class CRF(CRFParameters):
     ) -> list[tuple[Any, Any, float]]:
         """(previous label, label, weight) for the highest weights, or the lowest."""
         return _top([(*key, w) for key, w in self.transition_features_.items()], n, negative)
-
-
-def _weights(sample_weight: Any, batch: Batch) -> Floats:
-    if sample_weight is None:
-        return np.ones(len(batch))
-    if np.ndim(sample_weight) == 1 and len(sample_weight) != len(batch):
-        raise InputError(
-            f"X has {len(batch):,} sequences, but sample_weight has {len(sample_weight):,} weights."
-        )
-    return as_weights(sample_weight, len(batch))
-
-
-def _labelled(batch: Batch, y: Any, sample_weight: Any) -> tuple[Labelled, list[Any]]:
-    """The sequences that can teach something, and their classes."""
-    labels = flat_labels(y, batch, "y")
-    if not labels:
-        raise InputError("X has no tokens, so there is nothing to learn from.")
-    weights = _weights(sample_weight, batch) * (np.diff(batch.offsets) > 0)
-    if any(label is None for label in labels):
-        weights *= [any(v is not None for v in labels[a:b]) for a, b in pairwise(batch.offsets)]
-    if not weights.any():
-        raise InputError("No sequence has both a known label and a weight above 0.")
-    if (kept := present_rows(weights)) is not None:
-        labels = [labels[token] for token in batch.tokens_of(kept).tolist()]
-        batch, weights = batch.take(kept), weights[kept]
-    classes = distinct_labels(labels, batch, "y")
-    return Labelled(batch, encode(labels, classes, batch, "y", strict=True), weights), classes
 
 
 def _by_sequence(values: Any, batch: Batch) -> Any:

@@ -2,33 +2,27 @@
 
 import math
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import cached_property, partial
 from itertools import compress
+from typing import Any
 
 import numpy as np
 
+from fastglm.backends.parts import Parts, Whole
 from fastglm.core.checks import is_sparse
 from fastglm.core.resources import require_memory
-from fastglm.core.types import Array, Floats, Indices, Mask
+from fastglm.core.types import Floats, Indices, Mask
 from fastglm.structured._chains import ChainSums
-from fastglm.structured._corpus import Corpus, Layout, count_pairs
+from fastglm.structured._corpus import Corpus, Layout
 from fastglm.structured._vocabulary import Vocabulary
-from fastglm.structured.batch import Batch
 from fastglm.structured.constraints import Allowed
+from fastglm.structured.counts import Counts
 from fastglm.structured.features import FeatureSet, every_state
+from fastglm.structured.functions import FunctionFeatures
 from fastglm.structured.problem import Problem, mean_squares_of
 from fastglm.structured.reader import Reader, Sequences
 from fastglm.structured.tagger import Tagger, token_cost
-
-
-@dataclass
-class Labelled:
-    batch: Batch
-    codes: Array
-    weights: Floats
-
-    def by_token(self) -> Floats:
-        return np.repeat(self.weights, np.diff(self.batch.offsets))
+from fastglm.structured.tags import Labelled
 
 
 @dataclass
@@ -37,88 +31,102 @@ class Selection:
 
     min_freq: float
     all_states: bool
-    all_transitions: bool
+    # None leaves it to the kind of input, and to whether some labels are unknown.
+    all_transitions: bool | None
 
-    def transitions(self, data: Labelled, weights: Floats, n_labels: int) -> Mask:
-        codes = data.codes
-        follows = (codes >= 0) & (np.roll(codes, 1) >= 0)
-        follows[data.batch.offsets[:-1][np.diff(data.batch.offsets) > 0]] = False
-        pairs = np.roll(codes, 1)[follows].astype(np.intp) * n_labels + codes[follows]
-        frequencies = np.bincount(pairs, weights[follows], n_labels**2).reshape(n_labels, -1)
-        return ((frequencies > 0) | self.all_transitions) & (frequencies >= self.min_freq)
+    @property
+    def has_every_state(self) -> bool:
+        return self.all_states and not self.min_freq
+
+    def transitions(self, counts: Counts) -> Mask:
+        every = self.all_transitions
+        if every is None:
+            every = counts.reader.kind != "features" or counts.has_unknown_labels
+        return ((counts.transitions > 0) | every) & (counts.transitions >= self.min_freq)
+
+
+def read_and_count(reader: Reader, chosen: Selection, data: Labelled) -> tuple[Sequences, Counts]:
+    """The counts hold a copy of the reader that has learnt these sequences' names."""
+    functions = reader.functions and FunctionFeatures(reader.functions.functions)
+    reader = replace(reader, functions=functions, vocabulary=Vocabulary())
+    sequences = reader.read(data.batch, 0, len(data.batch), True, chosen.has_every_state)
+    return sequences, Counts.of(reader, data, sequences)
 
 
 class Training:
-    """The training data as a corpus, with the features that it gives rise to."""
+    """The features that the training data give rise to."""
 
-    def __init__(self, reader: Reader, data: Labelled, allowed: Allowed, chosen: Selection) -> None:
-        self.reader, self.data, self.allowed = reader, data, allowed
-        batch, n_labels, weights = data.batch, len(reader.labels), data.by_token()
-        every = chosen.all_states and not chosen.min_freq
-        sequences = reader.read(batch, 0, len(batch), learn=True, dense=every)
-        self.centre: Floats | None = None
-        attributes = labels = np.empty(0, np.int32)
-        counts = squares = np.empty(0)
-        if sequences.dense is not None:
-            self.centre, variances = _moments(sequences.dense)
-            counts = np.full(reader.n_columns, weights.sum())
-            squares = counts * variances
-        elif sequences.attributes is not None:
-            codes = np.where(weights > 0, data.codes, np.int32(-1))
-            attributes, labels, frequencies, counts, squares = count_pairs(
-                sequences.attributes, reader.n_attributes, codes, weights
-            )
-            kept = np.argsort(attributes, kind="stable")
-            kept = kept[frequencies[kept] >= chosen.min_freq]
-            attributes, labels = attributes[kept], labels[kept]
-        if every:
-            attributes, labels = every_state(np.flatnonzero(counts), n_labels)
+    def __init__(
+        self, counts: Counts, allowed: Allowed, chosen: Selection, penalties: tuple[float, float]
+    ) -> None:
+        reader, n_labels, spread = counts.reader, len(counts.reader.labels), counts.spread
+        self.reader, self.allowed, self.centre = reader, allowed, spread and spread.centre
+        self.n_tokens, self.total_weight = counts.n_tokens, counts.token_weight
+        self.mean_weight, self.penalties = counts.sequence_weight / counts.n_sequences, penalties
+        by_attribute = counts.by_attribute
+        if spread is not None:
+            variances = spread.squares / spread.n_rows
+            by_attribute = counts.token_weight * np.array([np.ones(len(variances)), variances])
+        kept = counts.pairs.frequencies >= chosen.min_freq
+        attributes, labels = counts.pairs.attributes[kept], counts.pairs.labels[kept]
+        if chosen.has_every_state:
+            attributes, labels = every_state(np.flatnonzero(by_attribute[0]), n_labels)
         self.features = FeatureSet(
-            chosen.transitions(data, weights, n_labels) & allowed.pairs,
+            chosen.transitions(counts) & allowed.pairs,
             reader.kind == "arrays",
             attributes,
             labels,
             reader.n_attributes,
             len(reader.function_names()),
         )
-        n_dense = 0 if self.centre is None else reader.n_columns
-        self.layout, self.cells = self.features.place(allowed, n_dense)
-        self.counts, self.mean_squares = _by_group(self.layout, sequences, counts, squares, weights)
-        self.corpus = Corpus(sequences, self.layout, self.centre)
+        self.counts, self.mean_squares = _by_group(self._placed[0], by_attribute, counts)
 
-    def problem(self, c1: float, c2: float) -> Problem:
-        layout, data = self.layout, self.data
+    def __getstate__(self) -> dict[str, Any]:
+        return {k: value for k, value in vars(self).items() if k not in ("_placed", "outline")}
+
+    @cached_property
+    def _placed(self) -> tuple[Layout, Indices]:
+        return self.features.place(self.allowed, 0 if self.centre is None else len(self.centre))
+
+    @cached_property
+    def outline(self) -> Problem:
+        """The problem without its sequences."""
+        layout, cells = self._placed
         require_memory(
-            250 * len(self.cells) + 60 * layout.size,
-            f"Training {len(self.cells):,} weights",
+            250 * len(cells) + 60 * layout.size,
+            f"Training {len(cells):,} weights",
             "Raise min_freq, or use fewer features.",
         )
-        penalised = np.ones(len(self.cells))
+        penalised = np.ones(len(cells))
         self.features.parts(penalised).intercepts[:] = 0
-        total_weight = float(data.by_token().sum())
-        overlap = 1 + self.counts[layout.n_labels + 1 :].sum() / total_weight
+        overlap = 1 + self.counts[layout.n_labels + 1 :].sum() / self.total_weight
         return Problem(
-            partial(ChainSums, self.corpus, data.codes),
-            data.weights,
-            data.batch.offsets,
+            partial(ChainSums, None, None),  # type: ignore[arg-type]
+            np.array([self.mean_weight]),
+            np.zeros(1, np.intp),
             token_cost(layout.n_labels, overlap) * (4 if layout.n_functions else 1),
-            self.cells,
+            cells,
             layout.group_starts,
             self.counts,
             self.mean_squares,
             overlap,
-            total_weight * math.log(layout.n_labels),
-            2 * c2 * penalised,
-            c1 * penalised,
+            self.total_weight * math.log(layout.n_labels),
+            2 * self.penalties[1] * penalised,
+            self.penalties[0] * penalised,
         )
 
-    def on_other_data(self, problem: Problem, data: Labelled) -> Problem:
-        batch, dense = data.batch, self.centre is not None
-        if dense and is_sparse(batch.rows):
-            batch = replace(batch, rows=batch.rows.toarray())
-        sequences = self.reader.read(batch, 0, len(batch), dense=dense)
-        new_sums = partial(ChainSums, Corpus(sequences, self.layout, self.centre), data.codes)
-        return replace(problem, new_sums=new_sums, weights=data.weights, offsets=batch.offsets)
+    def problem(self, data: Labelled, sequences: Sequences | None = None) -> Problem:
+        """On any sequences, which are read unless that has been done."""
+        batch, dense, outline = data.batch, self.centre is not None, self.outline
+        if sequences is None:
+            if dense and is_sparse(batch.rows):
+                batch = replace(batch, rows=batch.rows.toarray())
+            sequences = self.reader.read(batch, 0, len(batch), dense=dense)
+        new_sums = partial(ChainSums, Corpus(sequences, self._placed[0], self.centre), data.codes)
+        return replace(outline, new_sums=new_sums, weights=data.weights, offsets=batch.offsets)
+
+    def joining(self, parts: Parts[Problem]) -> Problem:
+        return parts.value if isinstance(parts, Whole) else replace(self.outline, parts=parts)
 
     def _shift_intercepts(self, x: Floats, sign: float) -> None:
         """Dense columns are centred for training, which only moves the unpenalised intercepts."""
@@ -129,7 +137,7 @@ class Training:
 
     def start_from(self, old: Tagger | None) -> Floats:
         """Zeros, but for the weights of the same name in an earlier model."""
-        x = np.zeros(len(self.cells))
+        x = np.zeros(len(self._placed[1]))
         reader, features = self.reader, self.features
         if old is None or (old.reader.kind, old.reader.n_columns) != (
             reader.kind,
@@ -172,34 +180,13 @@ class Training:
         return Tagger(reader, features, weights, self.allowed)
 
 
-def _moments(rows: Array) -> tuple[Floats, Floats]:
-    """A centre for each column, exact for a constant one, and the mean square about it."""
-    with np.errstate(over="ignore", invalid="ignore"):
-        centre = np.clip(rows.mean(axis=0, dtype=np.float64), rows.min(axis=0), rows.max(axis=0))
-        squares, step = np.zeros(len(centre)), 1 + 2**16 // len(centre)
-        for start in range(0, len(rows), step):
-            centred = rows[start : start + step] - centre
-            squares += np.einsum("ij,ij->j", centred, centred)
-    return centre, squares / len(rows)
-
-
-def _by_group(
-    layout: Layout, sequences: Sequences, counts: Floats, squares: Floats, weights: Floats
-) -> tuple[Floats, Floats]:
+def _by_group(layout: Layout, by_attribute: Floats, counts: Counts) -> tuple[Floats, Floats]:
     """How often each group of weights is active, and its values' mean square."""
-    totals, total_squares = np.full((2, layout.n_groups), weights.sum())
-    totals[: layout.n_labels] = total_squares[: layout.n_labels] = weights.sum() / layout.n_labels
-    groups = layout.group_of_attribute
-    totals[groups[groups >= 0]] = counts[groups >= 0]
-    total_squares[groups[groups >= 0]] = squares[groups >= 0]
-    if sequences.outputs is not None and layout.n_functions:
-        starts, _, functions, values = sequences.outputs
-        # A state feature shows in a cell for each previous label.
-        shares = np.repeat(weights, np.diff(starts)) / layout.n_labels
-        with np.errstate(over="ignore", invalid="ignore"):
-            for sums, terms in ((totals, shares), (total_squares, shares * values * values)):
-                sums[-layout.n_functions :] = np.bincount(functions, terms, layout.n_functions)
-    return totals, mean_squares_of(totals, total_squares)
+    sums, groups = np.full((2, layout.n_groups), counts.token_weight), layout.group_of_attribute
+    sums[:, : layout.n_labels] /= layout.n_labels
+    sums[:, groups[groups >= 0]] = by_attribute[:, groups >= 0]
+    sums[:, layout.n_groups - layout.n_functions :] = counts.by_function
+    return sums[0], mean_squares_of(*sums)
 
 
 def _places(names: list[object], among: list[object]) -> Indices:

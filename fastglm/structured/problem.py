@@ -3,9 +3,12 @@
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
+from operator import add
 
 import numpy as np
 
+from fastglm.backends.parts import Parts, each
 from fastglm.backends.threads import share_out
 from fastglm.core._scan import dot
 from fastglm.core.errors import InputError
@@ -38,6 +41,8 @@ class Problem:
     loss_at_zero: float
     ridge: Floats
     lasso: Floats
+    # If the examples lie in partitions: each one's problem. `weights` is then just their mean.
+    parts: "Parts[Problem] | None" = None
 
     @property
     def size(self) -> int:
@@ -75,27 +80,42 @@ class Loss:
             sums.clear(with_diagonal)
             return sums
 
-        def add(sums: Sums, start: int, stop: int) -> None:
+        def add_units(sums: Sums, start: int, stop: int) -> None:
             sums.add(*np.searchsorted(problem.offsets, (start, stop)))
 
         shares = share_out(
-            int(problem.offsets[-1]), problem.unit_cost, new_share, add, problem.size
+            int(problem.offsets[-1]), problem.unit_cost, new_share, add_units, problem.size
         )
         self._idle += shares
         return shares
 
     def value(self, x: Floats) -> float:
         """Without any penalty."""
+        if (parts := self.problem.parts) is not None:
+            return parts.reduce(lambda part: Loss(part).value(x))
         return sum(sums.loss for sums in self.shares(x))
 
     def evaluate(self, x: Floats, with_curvature: bool) -> Point:
-        shares, cells = self.shares(x, with_curvature), self.problem.cells
         gradient = self.problem.ridge * x
-        value = 0.5 * dot(gradient, x) + sum(sums.loss for sums in shares)
-        diagonal = np.zeros(len(x)) if with_curvature else None
+        penalty, planes = 0.5 * dot(gradient, x), [gradient] + [np.zeros(len(x))] * with_curvature
+        if (parts := self.problem.parts) is None:
+            loss = self._add_to(x, *planes)
+        else:
+            loss, added = parts.reduce(partial(Loss._of_part, x, len(planes)), each(add))
+            for plane, part in zip(planes, added, strict=True):
+                plane += part
+        return Point(x, penalty + loss, gradient, planes[1] if with_curvature else None)
+
+    def _add_to(self, x: Floats, gradient: Floats, diagonal: Floats | None = None) -> float:
+        shares = self.shares(x, diagonal is not None)
         for sums in shares:
-            sums.collect(cells, gradient, diagonal)
-        return Point(x, value, gradient, diagonal)
+            sums.collect(self.problem.cells, gradient, diagonal)
+        return sum(sums.loss for sums in shares)
+
+    @staticmethod
+    def _of_part(x: Floats, n_planes: int, part: Problem) -> tuple[float, Floats]:
+        planes = np.zeros((n_planes, len(x)))
+        return Loss(part)._add_to(x, *planes), planes
 
     def curvature(self, point: Point) -> Solve:
         # Attributes such as a word and its suffix overlap so much that dividing by the diagonal

@@ -1,6 +1,6 @@
 """From a batch of any kind to the arrays that the kernels read."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from itertools import product
 from typing import Any, NamedTuple
 
@@ -81,6 +81,15 @@ class Reader:
             keys = None if batch.keys is None else list(batch.keys)
             return cls(kind, labels, n_columns=batch.rows.shape[1], keys=keys)
         return cls(kind, labels, templates or (DEFAULT_TEMPLATES if kind == "tokens" else ()), own)
+
+    def agreed(self, other: "Reader") -> "Reader":
+        """With the labels of both partitions."""
+        if (self.kind, self.n_columns, self.keys) != (other.kind, other.n_columns, other.keys):
+            raise InputError("The partitions of X hold different kinds of tokens, or columns.")
+        try:
+            return replace(self, labels=sorted({*self.labels, *other.labels}))
+        except TypeError:
+            raise InputError("The labels in y must be all text or all numbers.") from None
 
     @property
     def n_attributes(self) -> int:

@@ -1,14 +1,64 @@
 """Label sequences as codes, in which -1 is an unknown label."""
 
-from itertools import chain
-from typing import Any
+from dataclasses import dataclass
+from itertools import chain, pairwise
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from fastglm.core.checks import is_missing
+from fastglm.core.checks import NoRowsLeft, as_weights, is_missing, present_rows
 from fastglm.core.errors import InputError
-from fastglm.core.types import Array
+from fastglm.core.types import Array, Floats
 from fastglm.structured.batch import Batch, as_list, as_lists, offsets_of
+
+
+@dataclass
+class Labelled:
+    batch: Batch
+    codes: Array
+    weights: Floats
+    # Those of the sequences that are held out, which have none above.
+    held_weights: Floats | None = None
+
+    def by_token(self) -> Floats:
+        return np.repeat(self.weights, np.diff(self.batch.offsets))
+
+
+class Weighed(NamedTuple):
+    """The sequences that have both weight and a known label, and a label for each token."""
+
+    batch: Batch
+    labels: list[Any]
+    weights: Floats
+
+    @classmethod
+    def of(cls, batch: Batch, y: Any, sample_weight: Any) -> "Weighed":
+        labels = flat_labels(y, batch, "y")
+        if not labels:
+            raise NoRowsLeft("X has no tokens, so there is nothing to learn from or to score.")
+        weights = _weights(sample_weight, batch) * (np.diff(batch.offsets) > 0)
+        if any(label is None for label in labels):
+            weights *= [any(v is not None for v in labels[a:b]) for a, b in pairwise(batch.offsets)]
+        if not weights.any():
+            raise NoRowsLeft("No sequence has both a known label and a weight above 0.")
+        if (kept := present_rows(weights)) is None:
+            return cls(batch, labels, weights)
+        labels = [labels[token] for token in batch.tokens_of(kept).tolist()]
+        return cls(batch.take(kept), labels, weights[kept])
+
+    def encoded(self, classes: list[Any], strict: bool) -> Labelled:
+        codes = encode(self.labels, classes, self.batch, "y", strict)
+        return Labelled(self.batch, codes, self.weights)
+
+
+def _weights(sample_weight: Any, batch: Batch) -> Floats:
+    if sample_weight is None:
+        return np.ones(len(batch))
+    if np.ndim(sample_weight) == 1 and len(sample_weight) != len(batch):
+        raise InputError(
+            f"X has {len(batch):,} sequences, but sample_weight has {len(sample_weight):,} weights."
+        )
+    return as_weights(sample_weight, len(batch))
 
 
 def flat_labels(y: Any, batch: Batch, name: str) -> list[Any]:
