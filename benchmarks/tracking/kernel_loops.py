@@ -9,7 +9,7 @@ from benchmarks.tracking.loops import codes, loop, normal, positive, with_ones
 from fastglm import RBF, BayesPointMachine, rbf_kernel
 from fastglm.core.progress import Progress
 from fastglm.design._matrix import Matrix
-from fastglm.generative import _binning, _moments, _scores
+from fastglm.generative import _binning, _counts, _moments, _scores
 from fastglm.generative.data import Data
 from fastglm.generative.histogram import look_up
 from fastglm.generative.lloyd import Assignment
@@ -169,6 +169,21 @@ def scores():
             for x in rows
         ],
     )
+
+
+@loop("generative._counts.fill_binary_logs")
+def binary_logs():
+    counts, totals = 1.0 * codes((3, 10_001), 9), np.array([[9.0], [20], [500]])
+    pairs = list(zip(counts.tolist(), totals[:, 0].tolist(), strict=True))
+
+    def compiled():
+        logs, (odds, if_missing) = np.empty(counts.shape), np.empty((2, *counts.T.shape))
+        _counts.fill_binary_logs(counts, totals, 0.5, logs, odds, if_missing, 0, len(odds))
+        return np.stack([logs, -if_missing.T], axis=2)
+
+    return compiled, lambda: [
+        [generative.binary_logs(n, of, 0.5) for n in own] for own, of in pairs
+    ]
 
 
 def nearest(X, matrix, k):

@@ -9,13 +9,16 @@ from fastglm.core._arrays cimport (
     allocate, data_of, doubles, indices_below, release, writable_doubles, zeros,
 )
 from fastglm.core._blocks cimport Panel, add_inner_products, add_outer_products, moved, panel
-from fastglm.core._vector cimport LANES, at_least, at_most, load, padded, store
+from fastglm.core._vector cimport LANES, at_least, at_most, load, padded, splat, store, transpose
 from fastglm.design._entries cimport (
     GATHER, GRAM, SCATTER, SCATTER_SQUARES, Operands, add_entries, gather_many, scatter_many,
 )
 from fastglm.design._matrix cimport Matrix
 
 cnp.import_array()
+
+cdef enum:
+    GRAM_ROWS = 64
 
 
 cdef Py_ssize_t _rows_per_tile(Matrix matrix, Py_ssize_t k, bint gram) noexcept:
@@ -51,7 +54,7 @@ cdef class Tile:
         # The odd cache line keeps columns out of each other's cache sets.
         cdef Py_ssize_t step = self.width if self.by_rows else self.capacity | 8
         cdef Py_ssize_t dense_size = step * (rows if self.by_rows else self.n_dense)
-        cdef Py_ssize_t weighted_size = rows * self.width if gram else 0
+        cdef Py_ssize_t weighted_size = self.capacity * self.width if gram else 0
         cdef Py_ssize_t entry_rows = self.capacity if self.has_entries else 0
         self.arena = allocate(
             dense_size + weighted_size + entry_rows * (2 + padded(k))
@@ -152,25 +155,41 @@ cdef class Tile:
 
     cdef void add_gram(self, const double* weights, Panel out) noexcept nogil:
         # out[a, b] += sum over i of x[i, a] weights[i] x[i, b], for b <= a
-        cdef Panel x = self.dense, weighted = self.weighted
-        cdef Py_ssize_t i, j, width = self.width, n_dense = self.n_dense, count = self.count
-        if self.by_rows:
-            for i in range(count):
+        cdef Panel x = self.dense, weighted = self.weighted, rows = x if self.by_rows else weighted
+        cdef Py_ssize_t i, j, count, first = 0, width = self.width, n_dense = self.n_dense
+        while first < self.count:
+            # A tile of columns is tall, and is turned a part at a time so as to stay in cache.
+            count = self.count if self.by_rows else min(GRAM_ROWS, self.count - first)
+            if not self.by_rows:
+                _turn(moved(x, 0, first), n_dense, count, moved(weighted, first, 0))
+            for i in range(first, first + count):
                 for j in range(width // LANES):
                     store(
                         weighted.data + i * width + j * LANES,
-                        weights[i] * load(x.data + i * width + j * LANES),
+                        weights[i] * load(rows.data + i * width + j * LANES),
                     )
-        else:
-            for j in range(n_dense):
-                for i in range(count):
-                    weighted.data[i * width + j] = weights[i] * x.data[j * x.step + i]
-        add_outer_products(
-            out, panel(x.data, 1 if self.by_rows else x.step), x.step if self.by_rows else 1,
-            weighted, n_dense, n_dense, count, True,
-        )
+            add_outer_products(
+                out, panel(x.data + first, 1 if self.by_rows else x.step),
+                x.step if self.by_rows else 1, moved(weighted, first, 0), n_dense, n_dense, count,
+                True,
+            )
+            first += count
         if self.has_entries:
             add_entries(GRAM, &self.entries, _operands(self, weights, moved(out, n_dense, 0)))
+
+
+cdef inline void _turn(Panel x, Py_ssize_t n_columns, Py_ssize_t count, Panel out) noexcept nogil:
+    """Columns to rows, which are padded with zeros."""
+    cdef const double* sources[LANES]
+    cdef double nothing[LANES]
+    cdef Py_ssize_t i, j, lane, column
+    store(nothing, splat(0))
+    for i in range((count + LANES - 1) // LANES):
+        for j in range(out.step // LANES):
+            for lane in range(LANES):
+                column = j * LANES + lane
+                sources[lane] = moved(x, column, i * LANES).data if column < n_columns else nothing
+            transpose(sources, 0, out.data + LANES * (i * out.step + j), out.step)
 
 
 cdef inline Operands _operands(Tile tile, const double* given, Panel out) noexcept nogil:

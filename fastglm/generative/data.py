@@ -228,13 +228,15 @@ class Model(Estimator):
         schema = numeric_schema(columns, type(self).__name__)
         return schema, Data.joining(inputs.map(partial(as_data, schema)))
 
-    def _matrix(self, table: Table, weights: Floats | None = None) -> Matrix:
+    def _matrix(self, table: Table, weights: Floats | None = None, squared: bool = True) -> Matrix:
+        """Only squares of a sparse row's values need each of its columns to come once."""
         schema = self._result("_schema_")
-        return schema.matrix(table, schema.locate(table, type(self).__name__), False, weights, True)
+        moved = schema.locate(table, type(self).__name__)
+        return schema.matrix(table, moved, False, weights, squared)
 
-    def _new_data(self, X: Any) -> Data:
+    def _new_data(self, X: Any, squared: bool = True) -> Data:
         self._result("_schema_")
-        return Data(self._matrix(as_table(X)))
+        return Data(self._matrix(as_table(X), None, squared))
 
     def _data_to_score(self, X: Any, sample_weight: Any) -> Data:
         schema, name = self._result("_schema_"), type(self).__name__

@@ -172,7 +172,8 @@ class KMeans(Model):
     @lazily
     def predict(self, X: Any) -> Array:
         """The nearest centre of each row."""
-        data, centres = self._placed(self._new_data(X))
+        # |x|^2 is the same for every centre.
+        data, centres = self._placed(self._new_data(X, squared=False))
         with naming_broken_rows(self._result("_schema_"), data):
             return Assignment(data).update(centres)
 

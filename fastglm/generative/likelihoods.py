@@ -3,12 +3,14 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
+from functools import partial
 from operator import itemgetter
 from typing import Any, ClassVar, NamedTuple, Self
 
 import numpy as np
 
 from fastglm.backends.parts import Parts
+from fastglm.backends.threads import parallel_map
 from fastglm.core.errors import InputError, ParameterError
 from fastglm.core.types import Array, Floats
 from fastglm.design._matrix import Matrix
@@ -17,12 +19,16 @@ from fastglm.design.census import agree_factors, column_question
 from fastglm.design.factors import Factor
 from fastglm.design.schema import Schema
 from fastglm.design.tables import Table
+from fastglm.generative._counts import fill_binary_logs
 from fastglm.generative._moments import SQUARES, SUMS
+from fastglm.generative._scores import LINEAR
 from fastglm.generative.data import Data, Input, weighted
 from fastglm.generative.moments import Summary, add_up, summarize
 from fastglm.generative.scores import Part, gaussian_scores, linear_part, log_of, normalisers
 
 TOO_LARGE = "X has values so large that float64 overflows. Rescale them."
+
+COLUMNS_AT_ONCE = 8192
 
 
 class Smoothing(NamedTuple):
@@ -160,13 +166,17 @@ class Bernoulli(Multinomial):
         return data
 
     def scores(self, smoothing: Smoothing) -> tuple[Floats, Part, dict[str, Any]]:
-        counts, alpha = np.asarray(self.counts), smoothing.alpha
-        scale = np.log(self.totals + 2 * alpha)
-        on, off = counts + alpha, np.maximum(self.totals + alpha - counts, alpha)
-        for logs in (on, off):
-            np.subtract(np.log(logs, out=logs), scale, out=logs)
-        part = linear_part(on - off, np.negative(off.T, order="C"), self.threshold)
-        return off.sum(axis=1), part, {"binary_count_": counts, "binary_log_prob_": on}
+        counts, totals = np.ascontiguousarray(self.counts), np.ascontiguousarray(self.totals)
+        (k, d), odds = counts.shape, np.zeros(counts.size + 8)
+        logs, if_missing = np.empty((k, d)), np.empty((d, k))
+        fill = partial(
+            fill_binary_logs, counts, totals, smoothing.alpha, logs, odds[:-8], if_missing
+        )
+        # Fixed runs of columns keep the sums the same for any number of threads.
+        runs = [(start, min(start + COLUMNS_AT_ONCE, d)) for start in range(0, d, COLUMNS_AT_ONCE)]
+        sums = parallel_map(lambda run: fill(*run), runs, 2 * k * COLUMNS_AT_ONCE)
+        part = Part(LINEAR, odds, None, if_missing, self.threshold)
+        return sum(sums, np.zeros(k)), part, {"binary_count_": counts, "binary_log_prob_": logs}
 
 
 @dataclass

@@ -1,7 +1,8 @@
 """Lloyd's algorithm. No bit of its result depends on the number of threads."""
 
+import math
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import partial
 from itertools import chain
 from operator import add, itemgetter
@@ -53,7 +54,7 @@ class Assignment:
     def squared_distances(self, centres: Floats, to_all: bool = False) -> Floats:
         """To each row's own centre, or to all."""
         shape = (self.data.n_rows, len(centres)) if to_all else (self.data.n_rows,)
-        require_memory(8 * np.prod(shape, dtype=float), "The distances", "Pass fewer rows.")
+        require_memory(8 * math.prod(shape), "The distances", "Pass fewer rows.")
         out, cost = np.empty(shape), 0.4 + 0.1 * len(centres) * to_all
         self._run(centres, cost, lambda share, start, stop: share.measure(out, to_all, start, stop))
         return out
@@ -87,30 +88,29 @@ class Members:
         self.data, self.labels = data, labels.copy()
         self._moments = Moments(SUMS, k, data.n_columns)
         self.totals, self.sums = self._moments.totals, self._moments.sums[:, : data.n_columns]
-        self.counts = np.zeros(k, np.intp)
-        self._add(data, labels, 1)
+        self.counts = np.bincount(labels, minlength=k)
+        self._add(data, labels)
 
-    def _add(self, data: Data, labels: Array, sign: int) -> None:
-        k = len(self.counts)
-        self.counts += sign * np.bincount(labels, minlength=k)
-        if sign < 0:
-            data = replace(
-                data, weights=-np.ones(len(labels)) if data.weights is None else -data.weights
-            )
+    def _add(self, data: Data, labels: Array) -> None:
         if data.n_rows * data.values_per_row < 1e5 + self.sums.size:
             self._moments.add(data.reader(), labels, data.weights, 0, data.n_rows)
         else:
-            part = add_up(data, SUMS, k, labels)
+            part = add_up(data, SUMS, len(self.counts), labels)
             self.totals += part.totals
             self.sums += part.firsts
 
     def follow(self, labels: Array) -> None:
-        rows = np.flatnonzero(labels != self.labels)
-        if len(rows):
-            moved = self.data.take(rows)
-            self._add(moved, labels[rows], 1)
-            self._add(moved, self.labels[rows], -1)
-            self.labels[rows] = labels[rows]
+        rows, data, k = (labels != self.labels).nonzero()[0], self.data, len(self.counts)
+        if not len(rows):
+            return
+        # Each row is added to its new cluster, and then with minus its weight to its old one.
+        new, old, twice = labels[rows], self.labels[rows], rows.repeat(2)
+        weights = np.ones(len(twice)) if data.weights is None else data.weights[twice]
+        clusters, self.labels[rows] = new.repeat(2), new
+        weights[1::2], clusters[1::2] = -weights[1::2], old
+        self._add(Data(data.matrix.shuffled(twice), weights, data.scale, data.expand), clusters)
+        self.counts += np.bincount(new, minlength=k) - np.bincount(old, minlength=k)
+        if not self.counts.all():
             self.totals[self.counts == 0] = self.sums[self.counts == 0] = 0
 
 
@@ -124,7 +124,8 @@ class Tally(NamedTuple):
     def means(self, otherwise: Floats) -> Floats:
         empty = self.totals <= 0
         means = self.sums / np.where(empty, 1, self.totals)[:, None]
-        means[empty] = otherwise[empty]
+        if empty.any():
+            means[empty] = otherwise[empty]
         return means
 
 
@@ -147,7 +148,7 @@ class Clusters:
             members = Members(self.data, len(centres), self.assignment.update(centres))
         else:
             before, members = self._latest
-            if not np.array_equal(before, centres):
+            if (before != centres).any():
                 members.follow(self.assignment.update(centres))
         self._latest = centres, members
         return Tally(members.counts.copy(), members.totals.copy(), members.sums.copy())

@@ -98,8 +98,8 @@ class Summary(NamedTuple):
 
     def variances(self) -> Floats:
         """Of each column, over all classes."""
-        whole = self.merged()
-        return (whole.scatters / np.where(whole.totals > 0, whole.totals, 1))[0]
+        whole = self.merged() if len(self.means) > 1 else self
+        return (whole.squares / np.where(whole.totals > 0, whole.totals, 1))[0]
 
     def is_finite(self) -> bool:
         return bool(np.isfinite(self.means).all() and np.isfinite(self.variances()).all())
@@ -204,7 +204,8 @@ def _summarize(data: Data, order: int, k: int, skip_missing: bool) -> Summary:
             # Most classes turn up early, and then the rest of the rows need no look.
             head = classes[: 64 * k] if len(np.unique(classes[: 64 * k])) == k else classes
             examples[head] = np.arange(len(head))
-        origins = np.nan_to_num(data.rows(examples), nan=0, posinf=0, neginf=0)
+        origins = data.rows(examples)
+        origins = np.where(np.isfinite(origins), origins, 0)
     for _ in range(2):
         sums = add_up(data, order, k, classes, origins, skip_missing)
         summary = Summary.of(sums, origins)

@@ -62,9 +62,9 @@ def greedy_seeds(data: Data, k: int, rng: np.random.Generator) -> Floats:
         rows = _draw(weights * nearest, n_trials, rng) if number else _draw(weights, 1, rng)
         trials = data.rows(rows)
         squares = assignment.squared_distances(trials, to_all=True)
-        np.minimum(squares, nearest[:, None], out=squares)
-        best = np.einsum("i,ij->j", weights, squares).argmin()
-        seeds[number], nearest = trials[best], squares[:, best].copy()
+        squares = np.minimum(squares.T, nearest, order="C")
+        best = np.einsum("ji,i->j", squares, weights).argmin()
+        seeds[number], nearest = trials[best], squares[best]
     return seeds
 
 

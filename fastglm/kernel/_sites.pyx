@@ -13,15 +13,15 @@ from fastglm.design._tile cimport PerColumn, Tile
 cnp.import_array()
 
 
-cdef inline double _hazard(double z, double* log_cdf) noexcept nogil:
-    """phi(z) / Phi(z)"""
+cdef inline double _hazard(double z, double factor, double* log_mass) noexcept nogil:
+    """phi(z) / Phi(z). Also sets log(Phi(z) factor)."""
     cdef double cdf, hazard
     if z > -30:
         cdf = 0.5 * erfc(-z * M_SQRT1_2)
-        log_cdf[0] = log(cdf)
+        log_mass[0] = log(cdf * factor)
         return exp(-0.5 * z * z) / (sqrt(2 * M_PI) * cdf)
     hazard = -z + 1 / (-z + 2 / (-z + 3 / (-z + 4 / (-z + 5 / (-z + 6 / -z)))))
-    log_cdf[0] = -0.5 * z * z - log(sqrt(2 * M_PI) * hazard)
+    log_mass[0] = -0.5 * z * z - log(sqrt(2 * M_PI) * hazard / factor)
     return hazard
 
 
@@ -29,7 +29,7 @@ cdef double _update(
     double* site, Py_ssize_t count, double* means, double* variances, double noise, double damping
 ) noexcept nogil:
     cdef Py_ssize_t i
-    cdef double y, weight, tau, nu, share, grown, m, v, scale, z, hazard, log_cdf, slope, bend
+    cdef double y, weight, tau, nu, share, grown, m, v, scale, z, hazard, log_mass, slope, bend
     cdef double step, total = 0
     for i in range(count):
         y, weight, tau, nu = site[0], site[1], site[2], site[3]
@@ -40,12 +40,10 @@ cdef double _update(
         # Z = Phi(z), z = y m / sqrt(v + noise); slope and -bend are log Z's derivatives in m.
         scale = 1 / sqrt(v + noise)
         z = y * m * scale
-        hazard = _hazard(z, &log_cdf)
         grown = 1 + tau * v
+        hazard = _hazard(z, sqrt(grown), &log_mass)
         # log Z, less the log of the integral of the cavity times the site
-        total += weight * (
-            log_cdf + (log(grown) - (nu * (2 * m + nu * v) - tau * m * m) / grown) / 2
-        )
+        total += weight * (log_mass - (nu * (2 * m + nu * v) - tau * m * m) / (2 * grown))
         slope, bend = y * hazard * scale, hazard * (hazard + z) * scale * scale
         grown = 1 / max(1 - bend * v, 1e-12)
         step = damping

@@ -25,7 +25,7 @@ from fastglm.kernel.centers import (
 from fastglm.kernel.embedding import Queries
 from fastglm.kernel.model import KernelClassifier, Training
 from fastglm.kernel.parameters import check_count, check_number, is_word
-from fastglm.kernel.propagation import Prior, propagate
+from fastglm.kernel.propagation import Outcome, Prior, propagate
 from fastglm.kernel.sites import FEW_ROWS, NARROW
 from fastglm.linear._passes import PROBABILITIES
 from fastglm.linear.data import Data, predict
@@ -131,11 +131,14 @@ class BayesPointMachine(KernelClassifier):
         sample, n_classes = training.sample, len(training.results["classes_"])
         labels = range(n_classes) if n_classes > 2 else [1]
         features, basis = self._features(training, len(labels))
-        prior, matrix, outcomes = self._prior(features, sample.weights), as_matrix(features), []
+        prior, matrix = self._prior(features, sample.weights), as_matrix(features)
+        outcomes: list[Outcome] = []
         settings = (self.noise_variance, prior, self.tol, self.max_iter, training.progress)
         for label in labels:
             signs = np.where(sample.y == label, 1.0, -1.0)
-            outcomes.append(propagate(Data.of(matrix, signs, sample.weights), *settings))
+            # The classes' best priors tend to be alike.
+            guess = outcomes[-1].scale if outcomes else None
+            outcomes.append(propagate(Data.of(matrix, signs, sample.weights), *settings, guess))
         training.note_steps(all(outcome.converged for outcome in outcomes))
         training.results.update(
             _basis_=basis,

@@ -59,14 +59,20 @@ class Posterior(NamedTuple):
 def _take_turns(
     z: Floats, sites: Floats, mean: Floats, covariance: Floats, noise: float, damping: float
 ) -> float:
-    """`update_in_turn` for these rows, and apply it to the mean and Fortran-ordered covariance."""
-    spread = blas.dgemm(1.0, covariance, z.T)
+    """`update_in_turn` for these rows, and apply it to the mean and the covariance.
+
+    That is in Fortran order, and only its upper triangle counts.
+    """
+    spread = blas.dsymm(1.0, covariance, z.T)
     gains = blas.dgemv(1.0, z.T, mean, trans=1)
     steps = blas.dgemm(1.0, z.T, spread, trans_a=1)
     of_rows = update_in_turn(sites, gains, steps.T, noise, damping)
     u = blas.dtrsm(1.0, steps, spread, side=1, lower=1, trans_a=1, diag=1)
     mean += blas.dgemv(1.0, u, gains)
-    blas.dgemm(-1.0, u * steps.diagonal(), u, 1.0, covariance, trans_b=1, overwrite_c=1)
+    for sign in (1.0, -1.0):
+        if (chosen := sign * steps.diagonal() > 0).any():
+            roots = u[:, chosen] * np.sqrt(sign * steps.diagonal()[chosen])
+            blas.dsyrk(-sign, roots, 1.0, covariance, overwrite_c=1)
     return of_rows
 
 
@@ -133,7 +139,7 @@ class Sites:
         precision, shift = np.zeros((self.size, self.size)), np.zeros(self.size)
         mean, root = posterior.mean.copy(), posterior.root
         with threaded_blas(20 * TURNS * root.size, self.size):
-            covariance = blas.dgemm(1.0, root, root, trans_b=1)
+            covariance = lapack.dlauum(root)[0]
             for start in range(0, matrix.n_rows, TURNS):
                 z = read_rows(matrix, start, min(start + TURNS, matrix.n_rows))
                 block = sites[start : start + TURNS]

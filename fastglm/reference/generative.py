@@ -72,3 +72,9 @@ def cell_of(x: Vector, edges: Rows) -> int:
             return -1
         cell = cell * (len(own) - 1) + sum(value >= edge for edge in own[1:-1])
     return cell
+
+
+def binary_logs(count: float, total: float, alpha: float) -> tuple[float, float]:
+    """The logs of the smoothed chances of being on and off."""
+    chance = (count + alpha) / (total + 2 * alpha)
+    return math.log(chance), math.log(1 - chance)

@@ -12,6 +12,7 @@ from fastglm.core.checks import is_sparse
 from fastglm.core.errors import InputError
 from fastglm.core.resources import require_memory
 from fastglm.core.types import Array, Floats
+from fastglm.structured._attributes import BadToken, read_features
 from fastglm.structured._chains import Chains
 from fastglm.structured._corpus import Corpus, Layout
 from fastglm.structured._sums import zeros_on_a_line
@@ -19,7 +20,7 @@ from fastglm.structured.batch import Batch
 from fastglm.structured.constraints import Allowed
 from fastglm.structured.features import FeatureSet
 from fastglm.structured.lattice import Path, best_paths
-from fastglm.structured.reader import Reader
+from fastglm.structured.reader import Reader, Sequences
 
 # Tokens read and decoded at a time, so that their attributes stay in cache.
 CHUNK = 2048
@@ -91,6 +92,22 @@ class Tagger:
         self._visit(batch, work)
         self._check(scores, batch, forced)
         return labels
+
+    def labels_of_one(self, tokens: Any) -> list[Any] | None:
+        """A short cut for a list of tokens' features. None for whatever needs a closer look."""
+        reader = self.reader
+        if not (type(tokens) is list and tokens and type(tokens[0]) in (dict, list)):
+            return None
+        if reader.kind != "features" or reader.functions:
+            return None
+        try:
+            attributes = read_features([tokens], reader.vocabulary, False)
+        except BadToken:
+            return None
+        (layout, placed), offsets = self._place(0), np.array((0, len(tokens)), np.intp)
+        codes, scores = Chains(Corpus(Sequences(offsets, attributes), layout), placed).best_paths()
+        labels = reader.labels
+        return [labels[code] for code in codes.tolist()] if math.isfinite(scores[0]) else None
 
     def marginals(self, batch: Batch, forced: Array | None) -> Floats:
         shape = batch.n_tokens, self.features.n_labels
