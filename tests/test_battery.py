@@ -95,8 +95,6 @@ def test_a_row_of_weight_zero_is_absent_whatever_it_holds(entry):
     weights = np.insert(np.ones(len(X)), [5, 50], 0)
     model, expected = entry.fitted(*more, weights), entry.fitted(X, y)
     assert_near(entry, answer(model, X), answer(expected, X))
-    if isinstance(model, fastglm.CRF):
-        pytest.xfail("its score reads rows without weight")
     if hasattr(model, "score"):
         assert_allclose(score(model, *more, weights), score(model, X, y))
 
@@ -237,7 +235,6 @@ def blas_threads(libraries):
     return [library["num_threads"] for library in libraries.info()]
 
 
-@pytest.mark.xfail(reason="a restore of BLAS's threads from another thread is lost")
 def test_fits_and_predictions_from_many_threads_at_once(all_work_is_shared):
     entries = list(ESTIMATORS.values())
     pairs = [(entry.fitted(*entry.data(300)), entry.data(300)[0]) for entry in entries]
