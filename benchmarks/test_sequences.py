@@ -91,7 +91,7 @@ def taggers(request, tmp_path_factory):
 
 
 @CONTENDERS
-@pytest.mark.parametrize("source", ["feature lists", "raw tokens"])
+@pytest.mark.parametrize("source", ["feature lists", "raw tokens", "single sentences"])
 def test_crf_tagging(race, name, source, taggers):
     tags, from_lists, from_words, tag = taggers
     words, X = ewt("test")[0], ewt_features("test")
@@ -99,9 +99,11 @@ def test_crf_tagging(race, name, source, taggers):
         ("fastglm", "feature lists"): lambda: from_lists.predict(X),
         ("fastglm", "raw tokens"): lambda: from_words.predict(words),
         ("CRFsuite", "feature lists"): lambda: [tag(features) for features in X],
+        ("fastglm", "single sentences"): lambda: list(map(from_lists.predict_single, X)),
+        ("CRFsuite", "single sentences"): lambda: list(map(tag, X)),
         ("CRFsuite", "raw tokens"): lambda: [tag(features_of(sentence)) for sentence in words],
     }[name, source]
-    goal = 4 if source == "feature lists" else 12
+    goal = {"feature lists": 4, "raw tokens": 12, "single sentences": 2}[source]
     race(
         f"Tagging {source}, {tags}",
         goal,

@@ -473,3 +473,11 @@ def test_five_hundred_labels():
     assert (
         CRF(features=["word"], max_iterations=15).fit(words, tags).predict(words) == tags.tolist()
     )
+
+
+def test_one_sequence_is_tagged_as_it_is_among_others():
+    X, y = chain_data()
+    model = CRF().fit(X, y)
+    assert [model.predict_single(x) for x in [*X, []]] == model.predict([*X, []])
+    with pytest.raises(ValueError, match="sequence 0, position 1"):
+        model.predict_single([X[0][0], {"size": float("nan")}])

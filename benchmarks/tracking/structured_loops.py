@@ -1,5 +1,6 @@
 """The loops of structured."""
 
+from array import array
 from functools import partial
 
 import numpy as np
@@ -11,6 +12,7 @@ from fastglm.reference import structured
 from fastglm.structured._attributes import read_features
 from fastglm.structured._choices import Choices, ChoiceSums
 from fastglm.structured._corpus import count_pairs
+from fastglm.structured._outputs import append_plain
 from fastglm.structured._vocabulary import Vocabulary
 from fastglm.structured.templates import compile_templates
 
@@ -65,6 +67,21 @@ def templates():
             )
         ),
     )
+
+
+@loop("structured._outputs.append_plain")
+def function_outputs():
+    outputs = [dict(enumerate(row)) for row in codes((500, 30), 3).tolist()]
+    number_of = {name: 50 - name for name in range(25)}
+
+    def compiled():
+        numbers, values = array("i"), array("d")
+        for output in outputs:
+            append_plain(output, number_of, False, numbers, values)
+        return np.column_stack([numbers, values])
+
+    twin = partial(structured.known_features, number_of=number_of)
+    return compiled, lambda: [pair for output in outputs for pair in twin(output)]
 
 
 @loop("structured._corpus.count_pairs")

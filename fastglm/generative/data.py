@@ -228,15 +228,13 @@ class Model(Estimator):
         schema = numeric_schema(columns, type(self).__name__)
         return schema, Data.joining(inputs.map(partial(as_data, schema)))
 
-    def _matrix(self, table: Table, weights: Floats | None = None, squared: bool = True) -> Matrix:
-        """Only squares of a sparse row's values need each of its columns to come once."""
+    def _matrix(self, table: Table, weights: Floats | None = None) -> Matrix:
         schema = self._result("_schema_")
-        moved = schema.locate(table, type(self).__name__)
-        return schema.matrix(table, moved, False, weights, squared)
+        return schema.matrix(table, schema.locate(table, type(self).__name__), False, weights, True)
 
-    def _new_data(self, X: Any, squared: bool = True) -> Data:
+    def _new_data(self, X: Any) -> Data:
         self._result("_schema_")
-        return Data(self._matrix(as_table(X), None, squared))
+        return Data(self._matrix(as_table(X)))
 
     def _data_to_score(self, X: Any, sample_weight: Any) -> Data:
         schema, name = self._result("_schema_"), type(self).__name__

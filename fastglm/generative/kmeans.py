@@ -21,6 +21,7 @@ from fastglm.core.errors import ConvergenceWarning, warn
 from fastglm.core.resources import require_memory
 from fastglm.core.types import Array, Floats
 from fastglm.design.schema import Schema
+from fastglm.design.tables import as_table
 from fastglm.generative.data import BrokenRows, Data, Model, naming_broken_rows, require_rows
 from fastglm.generative.lloyd import Assignment, Clustering, Clusters, finished, lloyd
 from fastglm.generative.moments import summarize
@@ -172,9 +173,11 @@ class KMeans(Model):
     @lazily
     def predict(self, X: Any) -> Array:
         """The nearest centre of each row."""
-        # |x|^2 is the same for every centre.
-        data, centres = self._placed(self._new_data(X, squared=False))
-        with naming_broken_rows(self._result("_schema_"), data):
+        schema, table = self._result("_schema_"), as_table(X)
+        # |x|^2 is the same for every centre, so a sparse row may hold a column twice.
+        matrix = schema.matrix(table, schema.locate(table, "KMeans"), False, None)
+        data, centres = self._placed(Data(matrix))
+        with naming_broken_rows(schema, data):
             return Assignment(data).update(centres)
 
     @lazily

@@ -164,3 +164,7 @@ def count_pairs(
         for attribute, value in token if label >= 0 else ():
             sums[attribute, label] = sums.get((attribute, label), 0.0) + weight * abs(value)
     return sums
+
+
+def known_features(output: Features, number_of: Mapping[Hashable, int]) -> list[tuple[int, float]]:
+    return [(number_of[name], v) for name, v in output.items() if v and name in number_of]

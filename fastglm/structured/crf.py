@@ -125,6 +125,8 @@ class CRF(Poser):
 
     def predict_single(self, xseq: Any, *, forced: Any = None) -> list[Any]:
         """The labels of one sequence."""
+        if forced is None and (labels := self._fitted.labels_of_one(xseq)):
+            return labels
         return self.predict([xseq], forced=None if forced is None else [forced])[0]
 
     def predict_proba(self, X: Any, *, lengths: Any = None, forced: Any = None) -> Any:

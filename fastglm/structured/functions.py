@@ -11,6 +11,7 @@ import numpy as np
 from fastglm.core.errors import InputError, InputTypeError, ParameterError
 from fastglm.core.resources import require_memory
 from fastglm.core.types import Array
+from fastglm.structured._outputs import append_plain
 
 Function = Callable[..., Any]
 # How many calls go by between forecasts of the memory that all will take.
@@ -46,6 +47,7 @@ class Outputs:
         self._named = list(zip(features.functions, features.own_names, strict=True))
         self._number_of, self._learn, self._n_calls = features.number_of, learn, n_calls
         self.starts, self.numbers, self.values = array("q", [0]), array("i"), array("d")
+        self._targets = self._number_of, learn, self.numbers, self.values
 
     def add_row(self, arguments: Sequence[Any], where: Callable[[], str]) -> None:
         for function, own_name in self._named:
@@ -54,7 +56,9 @@ class Outputs:
             except Exception as error:
                 error.add_note(f"The feature function {own_name} raised this at {where()}.")
                 raise
-            if type(output) is dict or (type(output) is not float and isinstance(output, Mapping)):
+            if type(output) is dict and append_plain(output, *self._targets):
+                continue
+            if type(output) is not float and isinstance(output, Mapping):
                 for name, value in output.items():
                     self._add(name, value, where)
             else:

@@ -199,8 +199,8 @@ class LogLinear(Estimator):
 
     def _log_probabilities(
         self, inputs: list[Any], numbers: Sequence[int] | None = None
-    ) -> tuple[list[list[Any]], list[Floats]]:
-        """Each example's candidates, and their log-probabilities."""
+    ) -> tuple[list[list[Any]], Any]:
+        """Each example's candidates, and their log-probabilities: a matrix if those are fixed."""
         if not self.__sklearn_is_fitted__():
             raise self._not_fitted()
         fitted, numbers = self.__dict__, numbers or range(len(inputs))
@@ -212,13 +212,13 @@ class LogLinear(Estimator):
             raise InputError(
                 f"The scores of example {numbers[i]} overflow. Its features are too large."
             )
+        if (fixed := fitted["_candidates"].fixed) is not None:
+            return options, values.reshape(len(options), len(fixed))
         return options, [values[a:b] for a, b in pairwise(examples.offsets.tolist())]
 
     def predict_log_proba(self, X: Any) -> Any:
         """A row for each example over `classes_`, or a list of vectors over `candidates(x)`."""
-        rows = self._log_probabilities(_as_inputs(X, "X"))[1]
-        fixed = self.__dict__["_candidates"].fixed
-        return rows if fixed is None else np.reshape(rows, (len(rows), len(fixed)))
+        return self._log_probabilities(_as_inputs(X, "X"))[1]
 
     def predict_proba(self, X: Any) -> Any:
         """The probabilities, shaped as `predict_log_proba` has them."""
@@ -228,7 +228,7 @@ class LogLinear(Estimator):
     def predict(self, X: Any) -> Array:
         """The most probable candidate of each example."""
         options, rows = self._log_probabilities(_as_inputs(X, "X"))
-        return as_objects([own[row.argmax()] for own, row in zip(options, rows, strict=True)])
+        return as_objects([own[k] for own, k in zip(options, _best_places(rows), strict=True)])
 
     def log_probability(self, X: Any, y: Any) -> Floats:
         """log P(y | x) of each example; -inf if y is not among its candidates."""
@@ -243,8 +243,12 @@ class LogLinear(Estimator):
         """The share of examples whose label is predicted."""
         inputs, labels, weights, numbers = _labelled(X, y, sample_weight)
         options, rows = self._log_probabilities(inputs, numbers)
-        right = Candidates.places(options, labels, None) == [row.argmax() for row in rows]
+        right = Candidates.places(options, labels, None) == _best_places(rows)
         return float(np.average(right, weights=weights))
+
+
+def _best_places(rows: Any) -> list[int]:
+    return [row.argmax() for row in rows] if isinstance(rows, list) else rows.argmax(1).tolist()
 
 
 def _as_inputs(items: Any, name: str) -> list[Any]:
