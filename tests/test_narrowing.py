@@ -50,9 +50,10 @@ def test_the_optimum_is_the_same(make, kind, options, monkeypatch):
     monkeypatch.setattr(fitting, "narrowing_of", watched)
     quick = make(alpha=0.02, **options).fit(X, y, WEIGHTS)
     monkeypatch.setattr(fitting, "narrowing_of", lambda *_: None)
-    monkeypatch.setattr(fitting, "suits_dual", lambda _: False)
+    for name in ("suits_dual", "suits_sparse_dual"):
+        monkeypatch.setattr(fitting, name, lambda _: False)
     plain = make(alpha=0.02, **options).fit(X, y, WEIGHTS)
-    assert any(used) == (kind == "sparse" or not (make is LinearRegression or quick.l1_ratio))
+    assert any(used) == (kind == "sparse" if quick.l1_ratio else make is not LinearRegression)
     assert_allclose(quick.objective_, plain.objective_, rtol=1e-8)
     assert_allclose(quick.coef_, plain.coef_, atol=2e-3 * abs(plain.coef_).max())
     assert_allclose(quick.score(X, y), plain.score(X, y), atol=1e-3)
@@ -66,9 +67,20 @@ def test_columns_too_unequal_for_the_rows_products_are_finished_as_they_are():
     assert_allclose(quick.objective_, plain.objective_, rtol=1e-8)
 
 
+@pytest.mark.parametrize("alpha", [1e-10, 1e-3, 1e3])
+def test_a_sparse_ridge_with_an_offset_and_copied_rows_equals_the_closed_form(alpha):
+    X, offset = WIDE["sparse"][[0, *range(N - 1)]], 1e4 + np.sin(np.arange(N))
+    model = LinearRegression(alpha=alpha).fit(X, Y, offset=offset)
+    rows, y = X.toarray() - X.mean(axis=0), Y - offset - (Y - offset).mean()
+    duals = np.linalg.solve(rows @ rows.T + N * alpha * np.eye(N), y)
+    assert_allclose(model.objective_, alpha / 2 * duals @ y, rtol=1e-6)
+    assert_allclose(model.predict(X, offset), Y - N * alpha * duals, atol=1e-4)
+
+
 @pytest.mark.parametrize("kind", ["dense", "sparse"])
-def test_a_nan_is_named(kind):
+@pytest.mark.parametrize("make", MODELS[:2])
+def test_a_nan_is_named(make, kind):
     X = WIDE[kind].copy()
     (X if kind == "dense" else X.data).flat[0] = np.nan
     with pytest.raises(InputError, match=r"NaN in column \d+, row 0"):
-        LogisticRegression(alpha=0.02).fit(X, Y > 0)
+        make(alpha=0.02).fit(X, 1.0 * (Y > 0))

@@ -1,10 +1,12 @@
-"""Ridge least squares on more dense columns than rows, through a matrix of rows by rows."""
+"""Ridge least squares on more columns than rows, through a system of rows by rows."""
 
+import math
 from collections.abc import Iterator, Sequence
 
 import numpy as np
 
 from fastglm.backends.threads import serial_blas, share_out
+from fastglm.core._scan import dot
 from fastglm.core.types import Floats
 from fastglm.design._matrix import Matrix
 from fastglm.design._tile import read_rows
@@ -13,27 +15,34 @@ from fastglm.linear.problem import Problem
 from fastglm.linear.strategy import Settings
 from fastglm.linear.strips import STRIP_WIDTH, StripProducts
 from fastglm.optim._cholesky import Cholesky
+from fastglm.optim.conjugate import conjugate_gradients
 from fastglm.optim.objective import Minimum, NotFinite, Point
 from fastglm.pairwise.points import read_points
 
 # With more rows the matrix costs more than L-BFGS usually does; with fewer columns, X'X is cheap.
 MAX_ROWS, MIN_COLUMNS = 2000, 1000
 MAX_CONDITION = 1e8
+# Sparse rows are iterated on if there are this many columns for each, for at most so many steps.
+SPARSE_WIDTH, MAX_CONJUGATE_STEPS = 5, 300
 # One pass over X turns this many solutions into coefficients.
 BLOCK = 8
 
 
-def is_wide_ridge(problem: Problem) -> bool:
-    """Whether every slope has a ridge and nothing else, and most columns are dense."""
-    matrix, ridge, k = problem.data.matrix, problem.ridge, problem.likelihood.predictors
+def _has_a_ridge_alone(problem: Problem) -> bool:
+    """On every slope, with all rows at hand."""
+    ridge, k = problem.ridge, problem.likelihood.predictors
     return (
-        matrix.n_dense > max(MIN_COLUMNS, matrix.n_rows)
-        and problem.is_smooth
+        problem.is_smooth
         and not problem.data.is_partitioned
-        and len(problem.free) - problem.intercept == matrix.n_columns - 1
+        and len(problem.free) - problem.intercept == problem.data.matrix.n_columns - 1
         and ridge is not None
         and bool((ridge[k : problem.cuts.start * k] > 0).all())
     )
+
+
+def is_wide_ridge(problem: Problem) -> bool:
+    matrix = problem.data.matrix
+    return matrix.n_dense > max(MIN_COLUMNS, matrix.n_rows) and _has_a_ridge_alone(problem)
 
 
 def suits_dual(problem: Problem) -> bool:
@@ -134,3 +143,49 @@ def solve_dual(problem: Problem, settings: Settings) -> Minimum:
         converged = objective.gap_bound(point) <= settings.tol * point.value
     settings.progress.record(point.value)
     return Minimum(x, point.value, converged, point, point.value)
+
+
+def suits_sparse_dual(problem: Problem) -> bool:
+    matrix = problem.data.matrix
+    return (
+        matrix.is_sparse
+        and matrix.n_columns > max(MIN_COLUMNS, SPARSE_WIDTH * matrix.n_rows)
+        and problem.is_least_squares
+        and problem.has_lone_predictor
+        and _has_a_ridge_alone(problem)
+    )
+
+
+def solve_sparse_dual(problem: Problem, settings: Settings) -> Minimum:
+    """The same system by conjugate gradients, whose vectors are as short as the rows are few."""
+    data, variances = problem.data, prior_variances(problem)
+    spreads, roots, start = np.sqrt(variances[1:]), np.sqrt(data.shares()), problem.null_start()[0]
+    rows = read_points(data.matrix, np.zeros(len(spreads)), spreads, True)
+    if rows is None:
+        raise NotFinite
+    columns, level = rows.T, roots * problem.intercept
+
+    def centred(values: Floats) -> Floats:
+        return values - level * dot(level, values)
+
+    def multiply(a: Floats) -> Floats:
+        return centred(roots * (rows @ (columns @ (roots * a[:, 0]))))[:, None] + a
+
+    offset = 0 if data.offset is None else data.offset.ravel()
+    targets = roots * (problem.y.ravel() - offset - start)
+    right = centred(targets)
+    scale, most = dot(right, right) / 2, min(settings.steps_left, MAX_CONJUGATE_STEPS)
+
+    def is_done(gains: Floats, gaps: Floats) -> bool:
+        # Half the squared residual is the duality gap, and half the gain the dual objective.
+        settings.progress.record(float(gains[0] + gaps[0]) / 2)
+        return bool(gaps[0] <= settings.tol * gains[0])
+
+    with np.errstate(all="ignore"):
+        duals, converged = conjugate_gradients(multiply, np.copy, right[:, None], is_done, most)
+        slopes = columns @ (roots * duals[:, 0])
+        x = np.append(start + dot(level, targets - roots * (rows @ slopes)), slopes * spreads)
+    point = PenalisedLoss(problem).evaluate(x, False)
+    if not math.isfinite(point.value):
+        raise NotFinite
+    return Minimum(x, point.value, converged, point, scale)

@@ -15,7 +15,7 @@ from fastglm.families.distributions import GAUSSIAN, NegativeBinomial
 from fastglm.linear._passes import MEAN
 from fastglm.linear.aliasing import find_aliased
 from fastglm.linear.data import SQUARED_ERROR, Data
-from fastglm.linear.dual import solve_dual, suits_dual
+from fastglm.linear.dual import solve_dual, solve_sparse_dual, suits_dual, suits_sparse_dual
 from fastglm.linear.least_squares import minimum_norm, solve_normal, solve_wide
 from fastglm.linear.narrowing import narrowing_of
 from fastglm.linear.objectives import HessianObjective, PenalisedLoss
@@ -148,8 +148,9 @@ def _unbounded(fit: Fit, columns: Indices) -> Indices:
 
 
 def fit_penalised(problem: Problem, settings: Settings, start: Floats | None) -> Fit:
-    if settings.solver == "auto" and suits_dual(problem):
-        minimum = solve_dual(problem, settings)
+    if settings.solver == "auto" and (suits_dual(problem) or suits_sparse_dual(problem)):
+        solver = solve_sparse_dual if problem.data.matrix.is_sparse else solve_dual
+        minimum = solver(problem, settings)
         if not minimum.converged:
             minimum = _iterate(problem, settings, minimum.x)
     elif settings.solver == "auto" and (narrowing := narrowing_of(problem, start)):
