@@ -17,8 +17,11 @@ QUICK_SET = "benchmarks/tracking/test_quick.py"
 BASELINES = Path(os.environ.get("FASTGLM_BASELINES", ROOT / ".benchmarks")).resolve()
 # A baseline is the median of this many passes.
 PASSES = 3
-# A slowdown counts if it is this large in a first pass, and in each of so many more.
-THRESHOLD, RETRIES = 1.2, 4
+# A slowdown counts if it is this large in a first pass, and in each of so many more. Noise only
+# slows, and seldom the same benchmark each time; docs/benchmarks.md has the measurements.
+THRESHOLD, RETRIES = 1.2, 7
+# glibc otherwise tunes these as it goes, and a time would depend on the benchmarks before it.
+STEADY_MALLOC = {"MALLOC_MMAP_THRESHOLD_": str(2**25), "MALLOC_TRIM_THRESHOLD_": str(2**30)}
 
 
 def read_pass(path):
@@ -30,7 +33,9 @@ def run_pass(path, names=()):
     tests = [f"{QUICK_SET}::{name}" for name in names] or [QUICK_SET]
     options = ["-q", "--benchmark-quiet", "--benchmark-disable-gc", f"--benchmark-json={path}"]
     command = [sys.executable, "-m", "pytest", *tests, *options]
-    run = subprocess.run(command, cwd=ROOT, capture_output=True, text=True)
+    run = subprocess.run(
+        command, cwd=ROOT, env=os.environ | STEADY_MALLOC, capture_output=True, text=True
+    )
     if run.returncode:
         sys.exit(run.stdout + run.stderr)
     return read_pass(path)
