@@ -18,6 +18,8 @@ Item = TypeVar("Item")
 
 # Waking a thread takes about a third of this.
 MIN_SHARE_COST = 100e3
+# The calling thread takes this much more than the others, which start later and must wake it.
+HEAD_START = 50e3
 # The calling thread returns to Python, and so sees Ctrl-C, at least this often.
 MAX_SLICE_COST = 50e6
 
@@ -68,6 +70,8 @@ def share_out(
         return [only]
     was_busy = getattr(_pool.local, "busy", False)
     n_shares = 1 if was_busy else max(1, min(worthwhile, n_items, thread_count()))
+    lead = min(int(HEAD_START / item_cost), n_items // (2 * n_shares))
+    ends = [0, *(lead + (n_items - lead) * share // n_shares for share in range(1, n_shares + 1))]
     slice_size = int(MAX_SLICE_COST / item_cost) + 1
     states: list[Any] = [None] * n_shares
     failures: list[BaseException] = []
@@ -76,7 +80,7 @@ def share_out(
     def run(share: int) -> None:
         try:
             state = states[share] = new_state()
-            first, last = n_items * share // n_shares, n_items * (share + 1) // n_shares
+            first, last = ends[share : share + 2]
             for start in range(first, last, slice_size):
                 if not failures:
                     add(state, start, min(start + slice_size, last))
