@@ -84,3 +84,12 @@ def test_a_nan_is_named(make, kind):
     (X if kind == "dense" else X.data).flat[0] = np.nan
     with pytest.raises(InputError, match=r"NaN in column \d+, row 0"):
         make(alpha=0.02).fit(X, 1.0 * (Y > 0))
+
+
+@pytest.mark.parametrize("l1_ratio", [0, 1])
+@pytest.mark.parametrize("X", [sp.csr_array((N, 6000)), np.ones((N, 1100))], ids=["empty", "flat"])
+@pytest.mark.parametrize("make", [LinearRegression, PoissonRegression])
+def test_columns_that_hold_nothing(make, X, l1_ratio):
+    model = make(alpha=0.02, l1_ratio=l1_ratio).fit(X, Y)
+    assert_allclose(model.predict(X), Y.mean())
+    assert not model.coef_.any()

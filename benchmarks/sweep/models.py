@@ -160,16 +160,15 @@ def log_link(name, family, target, loss, model):
     return Model(model, peers | glum(family), target, "predict", loss, with_ridge, factors=True)
 
 
-def logistic_peers():
+def logistic(name, target):
     def options(solver):
         return lambda X: {"C": 1 / (ALPHA * X.shape[0]), "solver": solver, "max_iter": 1000}
 
-    path = "linear_model.LogisticRegression"
-    return (
-        scikit(path, options("lbfgs"), "lbfgs", intelex=True)
-        | scikit(path, options("newton-cg"), "newton-cg")
-        | scikit(path, options("newton-cholesky"), "newton", takes=lambda X: X.shape[1] < 100)
-    )
+    path, model = "linear_model.LogisticRegression", ours(name, alpha=ALPHA)
+    peers = scikit(path, options("lbfgs"), "lbfgs", intelex=True)
+    peers |= scikit(path, options("newton-cg"), "newton-cg")
+    peers |= scikit(path, options("newton-cholesky"), "newton", takes=lambda X: X.shape[1] < 100)
+    return Model(model, peers, target, "predict_proba", log_loss, with_ridge, factors=True)
 
 
 def lasso_alpha(X):
@@ -202,24 +201,8 @@ LINEAR = {
         lambda model, loss, n: loss() + model.alpha * abs(model.coef_).sum(),
         factors=True,
     ),
-    "LogisticRegression": Model(
-        ours("LogisticRegression", alpha=ALPHA),
-        logistic_peers(),
-        "labels",
-        "predict_proba",
-        log_loss,
-        with_ridge,
-        factors=True,
-    ),
-    "SoftmaxRegression": Model(
-        ours("SoftmaxRegression", alpha=ALPHA),
-        logistic_peers(),
-        "groups",
-        "predict_proba",
-        log_loss,
-        with_ridge,
-        factors=True,
-    ),
+    "LogisticRegression": logistic("LogisticRegression", "labels"),
+    "SoftmaxRegression": logistic("SoftmaxRegression", "groups"),
     "PoissonRegression": log_link(
         "PoissonRegressor",
         "poisson",
@@ -257,7 +240,7 @@ def on_centres(X):
 
 
 def svm_objective(model, loss, n):
-    return loss() + np.sum(model.coef_**2) / (2 * n)
+    return loss() - 1 + np.sum(model.coef_**2) / (2 * n)
 
 
 def liblinear(tol):
@@ -342,7 +325,7 @@ KERNEL = {
         liblinear(0.1) | liblinear(0.01) | liblinear(1e-4),
         "labels",
         "decision_function",
-        lambda y, scores: np.maximum(1 - (2 * y - 1) * scores, 0).mean(),
+        plus_one(lambda y, scores: np.maximum(1 - (2 * y - 1) * scores, 0).mean()),
         svm_objective,
         most_rows={"fit": 200_000},
         factors=True,

@@ -22,10 +22,10 @@ from fastglm.kernel.centers import (
     row_squares,
     times_upper,
 )
-from fastglm.kernel.embedding import Queries
 from fastglm.kernel.model import KernelClassifier, Training
 from fastglm.kernel.parameters import check_count, check_number, is_word
 from fastglm.kernel.propagation import Outcome, Prior, propagate
+from fastglm.kernel.queries import Queries
 from fastglm.kernel.sites import FEW_ROWS, NARROW
 from fastglm.linear._passes import PROBABILITIES
 from fastglm.linear.data import Data, predict

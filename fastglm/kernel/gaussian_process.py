@@ -16,12 +16,12 @@ from fastglm.core.progress import Progress
 from fastglm.core.resources import require_memory
 from fastglm.core.types import Floats
 from fastglm.kernel.centers import Basis, choose_centers, require_squares, row_squares
-from fastglm.kernel.embedding import Queries
 from fastglm.kernel.exact import Factor, factor_exactly, fit_with
 from fastglm.kernel.least_squares import Regression, feature_gram
 from fastglm.kernel.likelihood import NOISE_FLOOR, Search, log_density, maximize, stretched
 from fastglm.kernel.model import KernelRegressor, Training
 from fastglm.kernel.parameters import check_count, check_number, is_word
+from fastglm.kernel.queries import Queries
 from fastglm.pairwise.forms import SQUARED
 from fastglm.pairwise.operator import Operator
 from fastglm.pairwise.points import Points, as_dense

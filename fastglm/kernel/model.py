@@ -25,8 +25,9 @@ from fastglm.core.progress import Progress
 from fastglm.core.types import Array, Floats, Indices
 from fastglm.design.schema import learn_schema
 from fastglm.design.tables import as_table
-from fastglm.kernel.embedding import Embedding, Queries, learn_embedding
+from fastglm.kernel.embedding import Embedding, learn_embedding
 from fastglm.kernel.parameters import KernelParameters
+from fastglm.kernel.queries import Queries
 from fastglm.kernel.sample import Sample
 from fastglm.pairwise.device_operator import operator_for
 from fastglm.pairwise.forms import Form

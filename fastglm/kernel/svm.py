@@ -11,10 +11,10 @@ from fastglm.core.errors import ParameterError
 from fastglm.core.resources import require_memory
 from fastglm.core.types import Array, Floats
 from fastglm.kernel.calibration import fit_sigmoids, log_probabilities
-from fastglm.kernel.embedding import Queries
 from fastglm.kernel.model import KernelClassifier, Training
 from fastglm.kernel.pairs import Pairs, Settings, Trainer, votes
 from fastglm.kernel.parameters import check_count, check_number
+from fastglm.kernel.queries import Queries
 from fastglm.pairwise.kernels import Linear
 
 # Merging copies of rows costs a linear fit more than it saves above this many.
@@ -108,7 +108,7 @@ class SVC(KernelClassifier):
         if pairs.centers is None:
             return queries.map_rows(
                 lambda some: conclude(some.linear(pairs.coef, pairs.intercepts).T),
-                2 * k * k if k > 2 else 0,
+                2 * k * k if k > 2 else 1,
             )
         dtype = np.float32 if self._fitted("_single_") else np.float64
         operator = queries.fastest_operator(pairs.centers.astype(dtype, copy=False))
