@@ -109,13 +109,18 @@ def is_dense(X):
     return not hasattr(X, "tocsr")
 
 
+def fits_when_dense(X):
+    """intelex's k-means takes as much memory for a sparse X as for a dense one."""
+    return 8 * X.shape[0] * X.shape[1] < 2e9
+
+
 def scikit(path, options=None, label="", intelex=False, **extra):
     """scikit-learn's class, and perhaps scikit-learn-intelex's of the same name."""
-    libraries = {"scikit-learn": "sklearn"} | ({"intelex": "sklearnex"} if intelex else {})
-    return {
-        f"{name} {label}".strip(): Contender(f"{module}.{path}", options or {}, **extra)
-        for name, module in libraries.items()
-    }
+    peers = {f"scikit-learn {label}".strip(): Contender(f"sklearn.{path}", options or {}, **extra)}
+    if intelex:
+        takes = fits_when_dense if path == "cluster.KMeans" else lambda X: True
+        peers[f"intelex {label}".strip()] = Contender(f"sklearnex.{path}", options, takes=takes)
+    return peers
 
 
 def glum(family, alpha=ALPHA, l1_ratio=0):

@@ -24,7 +24,7 @@ from fastglm.kernel.centers import (
 )
 from fastglm.kernel.model import KernelClassifier, Training
 from fastglm.kernel.parameters import check_count, check_number, is_word
-from fastglm.kernel.propagation import Outcome, Prior, propagate
+from fastglm.kernel.propagation import Prior, propagate
 from fastglm.kernel.queries import Queries
 from fastglm.kernel.sites import FEW_ROWS, NARROW
 from fastglm.linear._passes import PROBABILITIES
@@ -131,14 +131,11 @@ class BayesPointMachine(KernelClassifier):
         sample, n_classes = training.sample, len(training.results["classes_"])
         labels = range(n_classes) if n_classes > 2 else [1]
         features, basis = self._features(training, len(labels))
-        prior, matrix = self._prior(features, sample.weights), as_matrix(features)
-        outcomes: list[Outcome] = []
+        prior, matrix, outcomes = self._prior(features, sample.weights), as_matrix(features), []
         settings = (self.noise_variance, prior, self.tol, self.max_iter, training.progress)
         for label in labels:
             signs = np.where(sample.y == label, 1.0, -1.0)
-            # The classes' best priors tend to be alike.
-            guess = outcomes[-1].scale if outcomes else None
-            outcomes.append(propagate(Data.of(matrix, signs, sample.weights), *settings, guess))
+            outcomes.append(propagate(Data.of(matrix, signs, sample.weights), *settings))
         training.note_steps(all(outcome.converged for outcome in outcomes))
         training.results.update(
             _basis_=basis,

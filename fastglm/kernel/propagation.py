@@ -92,24 +92,15 @@ class Propagation:
 
 
 def propagate(
-    data: Data,
-    noise: float,
-    prior: Prior,
-    tol: float,
-    max_sweeps: int,
-    progress: Progress,
-    guess: float | None = None,
+    data: Data, noise: float, prior: Prior, tol: float, max_sweeps: int, progress: Progress
 ) -> Outcome:
-    """The posterior, at the scale of the prior that has the most evidence if that is tuned.
-
-    The search for that starts from the `guess`, if there is one.
-    """
-    sites, scale = Sites(data, noise), guess or prior.scale
+    """The posterior, at the scale of the prior that has the most evidence if that is tuned."""
+    sites, scale = Sites(data, noise), prior.scale
     few = data.sample(100 * sites.size)
     if few is not data and few.weights is not None:
         # A sample that stands for all the rows takes the first, long steps.
         few.weights = few.weights * (data.total_weight / few.total_weight)
-        start, scale, _, _ = propagate(few, noise, prior, 0.3, 30, Progress(), guess)
+        start, scale, _, _ = propagate(few, noise, prior, 0.3, 30, Progress())
     else:
         start = sites.posterior(prior.variances(scale))
     run = Propagation(sites, start, progress, max_sweeps)
