@@ -9,7 +9,9 @@ import pytest
 import fastglm
 
 ROOT = Path(__file__).parents[1]
-LAYERS = re.findall(r"^\| `(\w+)/` ", (ROOT / "docs/architecture.md").read_text(), re.MULTILINE)
+LAYERS = re.findall(
+    r"^\| `(\w+)/` ", (ROOT / "docs/architecture.md").read_text("utf-8"), re.MULTILINE
+)
 SOURCES = [
     path.relative_to(ROOT)
     for path in sorted(ROOT.glob("fastglm/**/*"))
@@ -82,7 +84,7 @@ def test_an_upward_import_is_seen(path, text):
 
 
 def test_the_stub_lists_the_public_names():
-    imports = ast.parse((ROOT / "fastglm/__init__.pyi").read_text()).body
+    imports = ast.parse((ROOT / "fastglm/__init__.pyi").read_text("utf-8")).body
     names = [alias.name for node in imports for alias in getattr(node, "names", [])]
     names = [name for name in names if name not in fastglm._MODULES]
     assert sorted(names) == [getattr(fastglm, name).__name__ for name in fastglm.__all__]
