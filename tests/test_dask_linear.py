@@ -28,6 +28,7 @@ from fastglm.backends.collections import partition
 from fastglm.design.values import Values
 from fastglm.linear import homotopy, partitioned, separation, strategy
 from tests.partitions import cut, residence  # noqa: F401
+from tests.support import problem
 
 N = 400
 RNG = np.random.default_rng(0)
@@ -167,6 +168,16 @@ def test_more_columns_than_rows():
 
 def test_a_start_outside_the_range_of_the_family():
     fit_both(GLM("gamma", link="identity"), X[:, :1], 5 + AMOUNTS, offset=12 * OFFSET)
+
+
+@pytest.mark.parametrize("order", [lambda rows, y: rows[:, 1], lambda rows, y: y], ids=["x", "y"])
+def test_a_sample_of_streamed_partitions_that_are_sorted(order, monkeypatch):
+    monkeypatch.setattr("fastglm.backends.scheduler.KEPT_SHARE", 1e-30)
+    monkeypatch.setattr(strategy, "MIN_SAMPLED_COST", 0)
+    rows, y = problem("poisson", 40_000)
+    rows, y = (values[np.argsort(order(rows, y))] for values in (rows, y))
+    model = PoissonRegression().fit(da.from_array(rows, (2000, 3)), y)
+    assert_allclose(model.objective_, model.fit(rows, y).objective_, rtol=1e-9)
 
 
 def test_samples_and_blocks_by_class(monkeypatch):

@@ -142,6 +142,11 @@ class Partitions(Parts[Value]):
         graph = self.graph | self.scheduler.persist(graph, keys)
         return replace(self, graph=graph, groups=groups, steps=())
 
+    def spread_out(self, count: int) -> "Partitions[Value]":
+        """So many of the groups, at even intervals."""
+        places = ((2 * at + 1) * len(self.groups) // (2 * count) for at in range(count))
+        return replace(self, groups=[self.groups[place] for place in places])
+
     @property
     def waiting_cost(self) -> float:
         """Core-nanoseconds that a pass over kept partitions spends on scheduling."""

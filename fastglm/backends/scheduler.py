@@ -18,6 +18,8 @@ Graph = dict[Hashable, Any]
 KEPT_SHARE = 0.4
 # Nanoseconds that a worker waits between two passes, and that a local task costs.
 ROUND_TRIP, LOCAL_TASK = 8e6, 2e5
+# The results of this many passes are freed at once.
+RELEASED_TOGETHER = 6
 
 
 def new_name(what: str) -> str:
@@ -41,19 +43,28 @@ class Scheduler:
         owner = getattr(self._get, "__self__", None)
         self._client: Any = owner if hasattr(owner, "who_has") else None
         self.task_cost = ROUND_TRIP if self._client else LOCAL_TASK
+        self._spent: list[list[Any]] = []
 
     def compute(self, graph: Graph, keys: list[Hashable]) -> list[Any]:
         if self._client:
-            return list(self._get(graph, keys))
+            futures = self._submit(graph, keys)
+            # Messages leave in batches 10 ms apart, so a release now would hold up the next pass.
+            self._spent = [*self._spent[: len(self._spent) % RELEASED_TOGETHER], futures]
+            return list(self._client.gather(futures))
         n_threads = dask.config.get("num_workers", None) or thread_count()
         return list(self._get(graph, keys, num_workers=n_threads))
+
+    def _submit(self, graph: Graph, keys: list[Hashable]) -> list[Any]:
+        # Parameters must go in the graph, however large: scattered, they would die with a worker.
+        with dask.config.set({"distributed.admin.large-graph-warning-threshold": "1 TB"}):
+            return self._get(graph, keys, sync=False)
 
     def persist(self, graph: Graph, keys: list[Hashable]) -> Graph:
         if not self._client:
             return dict(zip(keys, map(literal, self.compute(graph, keys)), strict=True))
         held = {key: graph[key] for key in keys if self.holds([graph[key]])}
         wanted = [key for key in keys if key not in held]
-        futures = self._get(graph, wanted, sync=False) if wanted else []
+        futures = self._submit(graph, wanted) if wanted else []
         return held | dict(zip(wanted, futures, strict=True))
 
     def holds(self, tasks: list[Any]) -> bool:

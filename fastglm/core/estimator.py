@@ -1,10 +1,11 @@
 """scikit-learn's estimator protocol, without importing scikit-learn until it is the caller."""
 
 from collections.abc import Sequence
+from copy import deepcopy
 from dataclasses import dataclass, fields
 from inspect import signature
 from os import PathLike
-from typing import IO, Any, ClassVar, Literal, Self, TypeAlias
+from typing import IO, Any, ClassVar, Literal, Self, SupportsIndex, TypeAlias
 
 import numpy as np
 
@@ -19,6 +20,13 @@ def describe_input(results: dict[str, Any], n_columns: int, keys: Sequence[objec
     results["n_features_in_"] = n_columns
     if keys is not None and all(isinstance(key, str) for key in keys):
         results["feature_names_in_"] = np.array(keys, dtype=object)
+
+
+def _from_buffers(kind: type, state: dict[str, Any] | None) -> Any:
+    """Dask sends arrays as buffers that may arrive unaligned, which no kernel reads."""
+    model: Any = object.__new__(kind)
+    model.__dict__.update(deepcopy(state or {}))
+    return model
 
 
 @dataclass(eq=False, repr=False)
@@ -58,6 +66,11 @@ class Estimator:
             if repr(getattr(self, field.name)) != repr(field.default)
         ]
         return f"{type(self).__name__}({', '.join(changed)})"
+
+    def __reduce_ex__(self, protocol: SupportsIndex) -> Any:
+        if int(protocol) < 5:
+            return super().__reduce_ex__(protocol)
+        return _from_buffers, (type(self), self.__getstate__())
 
     def __sklearn_is_fitted__(self) -> bool:
         return "n_features_in_" in self.__dict__

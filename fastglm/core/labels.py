@@ -33,7 +33,8 @@ def encode_labels(
         if unknown := [label for label in labels.tolist() if label not in place_of]:
             raise InputError(f"y has {listing(unknown)}, but the classes are {listing(known)}.")
         places = np.array([place_of[label] for label in labels.tolist()])
-        return known, places[among_labels.astype(np.intp)]
+        has_all = places.tolist() == list(range(len(known)))
+        return known, among_labels if has_all else places[among_labels.astype(np.intp)]
     if y.dtype.kind == "O":
         return _encode_objects(y, rows)
     if y.dtype.kind not in "iubfc":

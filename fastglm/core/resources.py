@@ -71,8 +71,16 @@ def _machine_memory() -> float:
 
 
 def free_memory() -> float:
-    """Bytes left under the machine's and the container's limits."""
-    free = _machine_memory()
+    """Bytes left under the machine's, the container's and the process's limits."""
+    free, limits, status = (
+        _machine_memory(),
+        _words("/proc/self/limits"),
+        _words("/proc/self/status"),
+    )
+    # "Max data size" and "Max address space", which ulimit and some batch queues set.
+    for name, held_key in (("data", "VmData:"), ("address", "VmSize:")):
+        limit = _number(limits[limits.index(name) + 2 :]) if name in limits else math.inf
+        free = min(free, limit - 1024 * _number(status, held_key) if limit < math.inf else limit)
     for folder in _control_groups("memory"):
         for limit_file, held_key in (("max", "anon"), ("limit_in_bytes", "total_rss")):
             limit = _number(_words(f"{folder}/memory.{limit_file}"))

@@ -1,5 +1,6 @@
 """The rows of a problem as Dask partitions. Each is a `Data`, and only their sums come back."""
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
@@ -20,7 +21,9 @@ from fastglm.linear.data import Data, pass_cost
 # Nanoseconds to read and check a value that is not kept in memory, and to send a sum.
 READ_COST, SEND_COST = 8.0, 10.0
 # A sample saves time only if a whole pass takes this many times its scheduling.
-WORTH_SAMPLING = 3
+WORTH_SAMPLING = 1.5
+# Rows may be sorted, so a sample of whole partitions takes them from several places.
+LEAST_PARTITIONS = 4
 
 
 @dataclass(frozen=True)
@@ -100,7 +103,7 @@ class PartitionedData(Data):
         super().__init__(cast(Matrix, shape), y, weights, offset, tally.weight)
         self._partitions = partitions.map(partial(_placed, tally.weight, shift))
         self._tally, self._y_total = tally, None if is_derived else tally.y_total
-        self._samples: dict[int, Data] = {}
+        self._samples: dict[int, Data | None] = {}
         self._outcome_totals: Floats | None = None
 
     @classmethod
@@ -137,16 +140,26 @@ class PartitionedData(Data):
     def take(self, rows: Indices) -> NoReturn:
         raise TypeError("Partitions have no common row numbers. Use rebuild.")
 
+    def sample(self, least_rows: int, share: float = 1 / 32) -> Data:
+        """Half the usual share, since it also takes the steps that a sample of it would."""
+        return super().sample(least_rows, share)
+
     def runs(self, size: int) -> Data:
-        """A sample that is not kept would cost as much to read as the whole."""
-        n_rows, partitions = self.matrix.n_rows, self._partitions
-        cost = n_rows * pass_cost(self.matrix, 1)
-        if not partitions.is_kept or cost < WORTH_SAMPLING * partitions.waiting_cost:
-            return self
         if size not in self._samples:
-            sample = self.rebuild(lambda part: part.runs(part.matrix.n_rows * size // n_rows))
-            self._samples[size] = sample if sample.matrix.n_rows > size // 2 else self
-        return self._samples[size]
+            self._samples[size] = self._sample(size)
+        sample = self._samples[size]
+        return sample if sample is not None and sample.matrix.n_rows > size // 2 else self
+
+    def _sample(self, size: int) -> Data | None:
+        n_rows, partitions = self.matrix.n_rows, self._partitions
+        if not partitions.is_kept:
+            # Any row of a partition costs as much to read as all of them.
+            count = max(math.ceil(len(partitions.groups) * size / n_rows), LEAST_PARTITIONS)
+            is_few = 4 * count <= len(partitions.groups)
+            return Data.joining(partitions.spread_out(count)) if is_few else None
+        if n_rows * pass_cost(self.matrix, 1) < WORTH_SAMPLING * partitions.waiting_cost:
+            return None
+        return self.rebuild(lambda part: part.runs(part.matrix.n_rows * size // n_rows))
 
     def sums(self, likelihood: Likelihood, coef: Floats, mode: int) -> Sums:
         total = Sums(Matrix(0, n_indexed=self.matrix.n_columns - 1), likelihood, mode)

@@ -125,19 +125,24 @@ def left_to_certain_rows(problem: Problem, x: Floats, certainty: float, rounding
     limits = x, certainty, problem.mean_y(), data.total_weight / n_rows
     if problem.likelihood.coupled:
         return _left_by_classes(problem, data.rebuild(problem.by_part(_doubtful_classes, *limits)))
-    doubtful = data.rebuild(problem.by_part(_doubtful_rows, *limits))
+    keep_doubtful = problem.by_part(_doubtful_rows, *limits)
+    sample = data.sample(4 * len(problem.columns))
+    if sample is not data and data.matrix.n_columns <= MAX_MATRIX_SIZE:
+        # If the doubtful rows of a sample determine every coefficient, so do those of the whole.
+        doubtful = sample.rebuild(keep_doubtful)
+        if doubtful.matrix.n_rows and not find_aliased(doubtful, problem.columns, rounding).any():
+            return NO_COLUMNS
+    doubtful = data.rebuild(keep_doubtful)
     if doubtful.matrix.n_rows == n_rows:
         return NO_COLUMNS
     if not doubtful.matrix.n_rows:
         return problem.columns[problem.intercept :]
     if data.matrix.n_columns > MAX_MATRIX_SIZE:
         return _left_without_matrix(problem, doubtful.moments(DIAGONAL)[1], doubtful.matrix.n_rows)
-    sample = doubtful.sample(4 * len(problem.columns))
-    for rows in [doubtful] if sample is doubtful else [sample, doubtful]:
-        gram = rows.moments(FULL)[0]
-        aliased = find_aliased(rows, problem.columns, rounding, gram)
-        if not aliased.any():
-            return NO_COLUMNS
+    gram = doubtful.moments(FULL)[0]
+    aliased = find_aliased(doubtful, problem.columns, rounding, gram)
+    if not aliased.any():
+        return NO_COLUMNS
     factor = Cholesky(gram, problem.columns[~aliased])
     return involved_columns(problem, null_combinations(gram, factor, problem.columns[aliased]))
 

@@ -207,6 +207,7 @@ def cross_validate(whole: Homotopy, alphas: Floats, folds: list[Fold]) -> CrossV
     # The Python around small fits holds the interpreter's lock, so only large ones get threads.
     matrix = problem.data.matrix
     cost = len(alphas) * matrix.n_rows * pass_cost(matrix, problem.likelihood.predictors) / 100
+    cost = 0 if problem.data.is_partitioned else cost  # each fold has all the workers
     try:
         scores = parallel_map(score, folds, cost)
     finally:
