@@ -18,6 +18,7 @@ import psutil
 import pytest
 from distributed import Client, LocalCluster, wait
 from numpy.testing import assert_allclose, assert_array_equal
+from scipy import sparse
 
 import fastglm
 from fastglm.backends import scheduler
@@ -94,11 +95,20 @@ def test_the_result_in_memory_and_only_sums_travel(client, name, monkeypatch):
     assert_allclose(answers(model)(rows).compute(), expected, atol=1e-6)
 
 
-def test_a_model_whose_buffers_arrive_unaligned():
-    model, buffers = MODELS["QDA"]().fit(X[:100], LABELS[:100]), []
-    stream = pickle.dumps(model, 5, buffer_callback=buffers.append)
-    arrived = pickle.loads(stream, buffers=[memoryview(b"." + b.raw())[1:] for b in buffers])
-    assert_array_equal(arrived.predict_proba(X), model.predict_proba(X))
+def sent(value):
+    """As Dask may deliver it, with its arrays at odd addresses."""
+    buffers = []
+    stream = pickle.dumps(value, 5, buffer_callback=buffers.append)
+    return pickle.loads(stream, buffers=[memoryview(b"." + b.raw())[1:] for b in buffers])
+
+
+def test_models_and_data_that_arrive_unaligned():
+    frame = pd.DataFrame({"x": X[:900, 0], "level": pd.Categorical(np.arange(900) // 3)})
+    for rows in (X[:900], sparse.csr_array(X[:900]), frame):
+        for model in (fastglm.LinearDiscriminantAnalysis(), fastglm.LogisticRegression(alpha=1)):
+            expected = model.fit(rows, LABELS[:900]).predict_proba(rows)
+            model.fit(*sent((rows, LABELS[:900], np.ones(900))))
+            assert_allclose(sent(model).predict_proba(sent(rows)), expected, atol=1e-6)
 
 
 def test_frames_and_bags(client, tmp_path):

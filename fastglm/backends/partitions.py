@@ -42,10 +42,6 @@ class Job:
     merge: Merge = add
     float_errors: Any = field(default_factory=np.geterr)
 
-    def sealed(self) -> bytes:
-        """As one string, the scheduler need not open it, and its arrays arrive aligned."""
-        return cloudpickle.dumps(self)
-
     def merged(self, results: Iterable[Any]) -> Any:
         total = None
         with np.errstate(**self.float_errors):
@@ -55,16 +51,29 @@ class Job:
         return total
 
 
+class Sealed:
+    """A job that the scheduler need neither open nor hash, and whose arrays arrive aligned."""
+
+    def __init__(self, job: Job) -> None:
+        self._name, self._pickled = new_name("job"), cloudpickle.dumps(job)
+
+    def __dask_tokenize__(self) -> str:
+        return self._name
+
+    def open(self) -> Job:
+        return pickle.loads(self._pickled)
+
+
 class Shelf:
     """What a job's steps made of some partitions. It travels empty, and is filled on demand."""
 
-    def __init__(self, below: "Shelf | None", sealed_job: bytes) -> None:
-        self.below, self.sealed_job = below, sealed_job
-        self.job: Job = pickle.loads(sealed_job)
+    def __init__(self, below: "Shelf | None", sealed: Sealed) -> None:
+        self.below, self.sealed = below, sealed
+        self.job = sealed.open()
         self.values: dict[int, Any] = {}
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Shelf, (self.below, self.sealed_job)
+        return Shelf, (self.below, self.sealed)
 
     def make(self, number: int, inputs: tuple[Any, ...]) -> Any:
         value = inputs if self.below is None else self.below.get(number, inputs)
@@ -84,8 +93,8 @@ class Shelf:
         return self.values[number]
 
 
-def _run(numbers: list[int], sealed_job: bytes, shelf: Shelf | None, *inputs: Any) -> Any:
-    top, width = Shelf(shelf, sealed_job), len(inputs) // len(numbers)
+def _run(numbers: list[int], sealed: Sealed, shelf: Shelf | None, *inputs: Any) -> Any:
+    top, width = Shelf(shelf, sealed), len(inputs) // len(numbers)
     with serially():
         return top.job.merged(
             top.make(number, inputs[at * width : (at + 1) * width])
@@ -93,13 +102,13 @@ def _run(numbers: list[int], sealed_job: bytes, shelf: Shelf | None, *inputs: An
         )
 
 
-def _shelve(_numbers: list[int], sealed_job: bytes, below: Shelf | None, *_inputs: Any) -> Shelf:
+def _shelve(_numbers: list[int], sealed: Sealed, below: Shelf | None, *_inputs: Any) -> Shelf:
     """The inputs only see to it that the shelf is made on their worker."""
-    return Shelf(below, sealed_job)
+    return Shelf(below, sealed)
 
 
-def _merge(sealed_job: bytes, *results: Any) -> Any:
-    return pickle.loads(sealed_job).merged(results)
+def _merge(sealed: Sealed, *results: Any) -> Any:
+    return sealed.open().merged(results)
 
 
 @dataclass(frozen=True)
@@ -169,7 +178,7 @@ class Partitions(Parts[Value]):
     def reduce_or_none(self, function: Callable[[Value], Any], merge: Merge) -> Any:
         job = Job(self.map(function).steps, merge)
         graph, keys = self._tasks(_run, job, "pass")
-        merging = partial(_merge, Job((), merge).sealed())
+        merging = partial(_merge, Sealed(Job((), merge)))
         while len(keys) > FAN_IN:
             name, starts = new_name("merge"), range(0, len(keys), FAN_IN)
             graph |= {(name, at): (merging, *keys[at : at + FAN_IN]) for at in starts}
@@ -180,7 +189,7 @@ class Partitions(Parts[Value]):
         self, function: Callable[..., Any], job: Job, what: str
     ) -> tuple[Graph, list[Hashable]]:
         graph, name, shared = dict(self.graph), new_name(what), new_name("job")
-        sealed, is_shared = job.sealed(), len(self.groups) > FAN_IN
+        sealed, is_shared = Sealed(job), len(self.groups) > FAN_IN
         if is_shared:  # so that the workers fetch the parameters from each other
             graph[shared] = literal(sealed)
         for at, (inputs, shelf) in enumerate(self.groups):

@@ -16,12 +16,17 @@ def _broken(error: Exception) -> InputError:
     return InputError(f"X is a broken sparse matrix: {error}. Build it again.")
 
 
+def _readable(indices: Array) -> Array:
+    indices = np.ascontiguousarray(indices)
+    return indices if indices.flags.aligned else indices.copy()
+
+
 def compressed_matrix(X: Any) -> Matrix:
     """A CSR matrix, or the transpose of a CSC one, read in place."""
     n_rows, n_columns = X.shape if X.format == "csr" else X.shape[::-1]
     values = as_numbers(X.data, "X")
     try:
-        arrays = (np.ascontiguousarray(X.indptr), np.ascontiguousarray(X.indices), values)
+        arrays = (_readable(X.indptr), _readable(X.indices), values)
         return Matrix(n_rows, sparse=arrays, n_indexed=n_columns)
     except (TypeError, ValueError) as error:
         raise _broken(error) from error

@@ -85,7 +85,7 @@ def coded_with_missing(
         has_missing = len(places) > 0 and not places[0]
         return [None] * has_missing + take(places[has_missing:] - 1)
 
-    return Coded(codes, -1, n_levels + 1, values_at, ordered)
+    return Coded(as_numbers(codes, "X"), -1, n_levels + 1, values_at, ordered)
 
 
 class ArrayTable:
