@@ -80,16 +80,14 @@ def test_the_result_in_memory_and_only_sums_travel(client, name, monkeypatch):
         returned.append(compute(*arguments))
         return returned[-1]
 
-    def received():
-        sizes = client.run(
-            lambda dask_worker: sum(t["total"] for t in dask_worker.transfer_incoming_log)
-        )
-        return sum(sizes.values())
+    def received(dask_worker):
+        return [key for transfer in dask_worker.transfer_incoming_log for key in transfer["keys"]]
 
     monkeypatch.setattr(Scheduler, "compute", counting)
-    before, model = received(), MODELS[name]().fit(rows, y)
-    # A block of y may have to join its block of X. The mixture's start samples some rows.
-    assert received() - before <= 1.1 * LABELS.nbytes
+    model = MODELS[name]().fit(rows, y)
+    # A block of y may have to join its block of X.
+    assert rows.name not in str(client.run(received))
+    # The mixture's start samples some rows.
     assert len(pickle.dumps(returned)) < X.nbytes * (0.5 if name == "mixture" else 0.1)
     expected = answers(MODELS[name]().fit(X, LABELS))(X)
     assert_allclose(answers(model)(rows).compute(), expected, atol=1e-6)

@@ -15,7 +15,7 @@ import cloudpickle  # type: ignore[import-untyped]
 import numpy as np
 
 from fastglm.backends.parts import Merge, Parts
-from fastglm.backends.scheduler import Graph, Scheduler, literal, new_name
+from fastglm.backends.scheduler import Graph, Homes, Scheduler, literal, new_name
 from fastglm.backends.threads import serially
 from fastglm.core.checks import NoRowsLeft
 from fastglm.core.errors import InputError
@@ -33,6 +33,7 @@ class Group(NamedTuple):
     """The partitions that one task goes through: their numbers, and the keys of their inputs."""
 
     inputs: dict[int, tuple[Hashable, ...]]
+    worker: str | None = None
     shelf: Hashable | None = None
 
 
@@ -103,7 +104,6 @@ def _run(numbers: list[int], sealed: Sealed, shelf: Shelf | None, *inputs: Any) 
 
 
 def _shelve(_numbers: list[int], sealed: Sealed, below: Shelf | None, *_inputs: Any) -> Shelf:
-    """The inputs only see to it that the shelf is made on their worker."""
     return Shelf(below, sealed)
 
 
@@ -139,16 +139,16 @@ class Partitions(Parts[Value]):
         wanted = list(dict.fromkeys(key for keys in inputs.values() for key in keys))
         graph = scheduler.persist(self.graph, wanted)
         shares = scheduler.share_out([graph[keys[0]] for keys in inputs.values()])
-        groups = [Group({number: inputs[number] for number in share}) for share in shares]
+        groups = [Group({number: inputs[number] for number in share}, at) for at, share in shares]
         return Partitions(scheduler, graph, groups, True, self.steps)
 
     def shelved(self) -> "Partitions[Value]":
         """With the values so far held beside the inputs, if those are kept."""
         if not self.is_kept:
             return self
-        graph, keys = self._tasks(_shelve, Job(self.steps), "shelf")
+        graph, keys, homes = self._tasks(_shelve, Job(self.steps), "shelf")
         groups = [group._replace(shelf=key) for group, key in zip(self.groups, keys, strict=True)]
-        graph = self.graph | self.scheduler.persist(graph, keys)
+        graph = self.graph | self.scheduler.persist(graph, keys, homes)
         return replace(self, graph=graph, groups=groups, steps=())
 
     def spread_out(self, count: int) -> "Partitions[Value]":
@@ -177,26 +177,28 @@ class Partitions(Parts[Value]):
 
     def reduce_or_none(self, function: Callable[[Value], Any], merge: Merge) -> Any:
         job = Job(self.map(function).steps, merge)
-        graph, keys = self._tasks(_run, job, "pass")
+        graph, keys, homes = self._tasks(_run, job, "pass")
         merging = partial(_merge, Sealed(Job((), merge)))
         while len(keys) > FAN_IN:
             name, starts = new_name("merge"), range(0, len(keys), FAN_IN)
             graph |= {(name, at): (merging, *keys[at : at + FAN_IN]) for at in starts}
             keys = [(name, at) for at in starts]
-        return job.merged(self.scheduler.compute(graph, keys))
+        return job.merged(self.scheduler.compute(graph, keys, homes))
 
     def _tasks(
         self, function: Callable[..., Any], job: Job, what: str
-    ) -> tuple[Graph, list[Hashable]]:
+    ) -> tuple[Graph, list[Hashable], Homes]:
         graph, name, shared = dict(self.graph), new_name(what), new_name("job")
         sealed, is_shared = Sealed(job), len(self.groups) > FAN_IN
         if is_shared:  # so that the workers fetch the parameters from each other
             graph[shared] = literal(sealed)
-        for at, (inputs, shelf) in enumerate(self.groups):
+        for at, (inputs, _, shelf) in enumerate(self.groups):
             call = partial(function, list(inputs))
             head = (call, shared) if is_shared else (partial(call, sealed),)
             graph[name, at] = (*head, shelf, *(key for keys in inputs.values() for key in keys))
-        return graph, [(name, at) for at in range(len(self.groups))]
+        workers = enumerate(group.worker for group in self.groups)
+        homes: Homes = {(name, at): [worker] for at, worker in workers if worker}
+        return graph, [(name, at) for at in range(len(self.groups))], homes
 
 
 def _unnumbered(function: Callable[[Any], Any], value: Any, _number: int) -> Any:
