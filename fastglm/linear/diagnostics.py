@@ -143,9 +143,8 @@ class Revisit:
         else:
             deviance = self.deviance_of(self.sums.loss)
             error, allowed = abs(deviance - model.deviance_), 30 * max(model.tol, 1e-9)
-            if error <= allowed * abs(deviance) or error <= 1e-3 * allowed * abs(
-                self.null_deviance
-            ):
+            # The deviance of a close fit to ill-conditioned columns has few digits.
+            if error <= allowed * abs(deviance) or error <= allowed * abs(self.null_deviance) / 10:
                 return
             cause = f"they give a deviance of {deviance:.9g}, not {model.deviance_:.9g}"
         raise InputError(

@@ -16,8 +16,9 @@ from fastglm.linear.problem import Problem
 from fastglm.linear.scaling import Basis, Rates, Survey
 from fastglm.linear.stepper import Stepper
 from fastglm.linear.strategy import Settings
+from fastglm.optim._orthants import least_subgradient
 from fastglm.optim.objective import Minimum, NotFinite, Point
-from fastglm.optim.rules import AUTOMATIC_TRIES, NEAR_ENOUGH, Rule
+from fastglm.optim.rules import NEAR_ENOUGH, Rule, draw_held_out
 
 
 def loss_at(problem: Problem, data: Data, coef: Floats) -> float:
@@ -91,17 +92,17 @@ def descend(problem: Problem, rule: Rule, settings: Settings, warm: Floats | Non
     limit = baseline + abs(baseline) * (0.01 if rule.is_automatic else 1) + rounding
 
     history, first = settings.progress.values, len(settings.progress.values)
-    for _ in range(AUTOMATIC_TRIES if rule.is_automatic else 1):
+    for caution in rule.cautions:
         del history[first:]
+        tried = rates.times(caution)
         stepper = Stepper.on(problem, rule, basis)
         stepper.move(cold if warm is None else problem.data.to_user(warm), basis, problem)
-        coef, stopped = _run_epochs(problem, stepper, train, held_out, rates, rng, settings)
+        coef, stopped = _run_epochs(problem, stepper, train, held_out, tried, rng, settings)
         coef = problem.without_gauge(coef)
         value, gap = _value_and_gap(problem, coef)
         if value <= limit:
             near = gap <= NEAR_ENOUGH * max(abs(value), 1e-3 * abs(baseline)) + rounding
             return as_minimum(problem, coef, value, stopped or near)
-        tried, rates = rates, rates.times(0.2)
     raise divergence(rule, tried.rate, problem)
 
 
@@ -114,21 +115,15 @@ def _value_and_gap(problem: Problem, coef: Floats) -> tuple[float, float]:
     value, gradient = point.details.loss + problem.penalty(coef), point.gradient
     if not math.isfinite(value + dot(gradient, gradient)):
         return math.nan, math.nan
-    if (lasso := problem.lasso) is not None:
-        # The least subgradient: at zero, the penalty absorbs as much as it can.
-        absorbed = np.clip(gradient, -lasso, lasso)
-        gradient = np.where(point.x == 0, gradient - absorbed, gradient + lasso * np.sign(point.x))
+    if problem.lasso is not None:
+        gradient = least_subgradient(point.x, gradient, problem.lasso)
     return value, 0.5 * dot(gradient, smooth.curvature(point)(gradient))
 
 
 def _split(data: Data, rule: Rule, rng: np.random.Generator) -> tuple[Data, Data | None]:
     if not rule.early_stopping:
         return data, None
-    n_rows = data.matrix.n_rows
-    n_held = math.ceil(rule.validation_fraction * n_rows)
-    if n_held >= n_rows:
-        raise InputError(f"early_stopping would hold out all {n_rows} sample(s).")
-    held = rng.permutation(n_rows) < n_held
+    held = draw_held_out(data.matrix.n_rows, rule.validation_fraction, rng)
     return data.take(np.flatnonzero(~held)), data.take(np.flatnonzero(held))
 
 

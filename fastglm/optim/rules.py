@@ -4,12 +4,23 @@ import math
 from dataclasses import dataclass
 from typing import ClassVar, Literal
 
+import numpy as np
+
 from fastglm.core.checks import check_choice, check_flag, is_count, is_number, require
+from fastglm.core.errors import InputError
+from fastglm.core.types import Mask
 
 PLAIN, MOMENTUM, NESTEROV, ADAGRAD, RMSPROP, ADAM = range(6)
-AUTOMATIC_TRIES = 5
 # Descent has converged if the estimated gap to the optimum is under this share of the objective.
 NEAR_ENOUGH = 0.01
+
+
+def draw_held_out(n_rows: int, share: float, rng: "np.random.Generator") -> Mask:
+    """The rows that early stopping watches."""
+    n_held = math.ceil(share * n_rows)
+    if n_held >= n_rows:
+        raise InputError(f"early_stopping would hold out all {n_rows} sample(s).")
+    return rng.permutation(n_rows) < n_held
 
 
 @dataclass(frozen=True, repr=False)
@@ -82,6 +93,11 @@ class Rule:
     @property
     def is_automatic(self) -> bool:
         return isinstance(self.learning_rate, str)
+
+    @property
+    def cautions(self) -> list[float]:
+        """Factors of the rate to try in turn: an automatic one is lowered if it diverges."""
+        return [0.2**attempt for attempt in range(5 if self.is_automatic else 1)]
 
     @property
     def constants(self) -> tuple[float, float, float]:

@@ -11,9 +11,9 @@ import numpy as np
 from fastglm.backends.parts import Parts, each
 from fastglm.backends.threads import share_out
 from fastglm.core._scan import dot
-from fastglm.core.errors import InputError
 from fastglm.core.types import Floats, Indices
 from fastglm.optim.objective import Fidelity, Point, Solve
+from fastglm.optim.rules import draw_held_out
 from fastglm.structured._sums import Sums, zeros_on_a_line
 
 
@@ -154,10 +154,7 @@ class Watch:
 
 def hold_out(weights: Floats, share: float, rng: "np.random.Generator") -> tuple[Floats, Floats]:
     """The weights of the examples to train on, and of those to watch."""
-    n_held = math.ceil(share * len(weights))
-    if n_held >= len(weights):
-        raise InputError(f"early_stopping would hold out all {len(weights)} example(s).")
-    held = rng.permutation(len(weights)) < n_held
+    held = draw_held_out(len(weights), share, rng)
     return weights * ~held, weights * held
 
 

@@ -16,7 +16,7 @@ from fastglm.optim._orthants import least_subgradient
 from fastglm.optim.descent import minimize
 from fastglm.optim.objective import NotFinite, Objective, Point, Tolerance
 from fastglm.optim.orthants import minimize_with_lasso
-from fastglm.optim.rules import AUTOMATIC_TRIES, NEAR_ENOUGH, SGD, Rule
+from fastglm.optim.rules import NEAR_ENOUGH, SGD, Rule
 from fastglm.structured.problem import Loss, Problem, Watch
 
 PERCEPTRON = SGD(learning_rate=1.0, batch_size=1, average=True)
@@ -122,9 +122,9 @@ def _descend(
 
     perceptron, rng = rule is PERCEPTRON, as_generator(plan.random_state)
     loss, rounding = Loss(problem, perceptron), 1e-6 * problem.weights.sum()
-    for attempt in range(AUTOMATIC_TRIES if rule.is_automatic else 1):
+    for caution in rule.cautions:
         run, x, stopped = _Run(plan, held_out), start, False
-        epochs = Stepper(problem, rule, perceptron, start, rng, 0.2**attempt).epochs(plan.max_steps)
+        epochs = Stepper(problem, rule, perceptron, start, rng, caution).epochs(plan.max_steps)
         try:
             for epoch, (value, x) in enumerate(epochs, start=1):
                 run.progress.record(value + problem.penalty(x), done=epoch / plan.max_steps)
