@@ -60,7 +60,9 @@ def test_a_loop_and_its_twin_agree(name):
     assert_allclose(ours, twin, rtol, rtol * abs(twin).max())
 
 
-def test_only_a_slowdown_that_lasts_is_reported():
-    passes = iter([{"steady": 1, "noisy": 3, "slow": 3, "new": 9}, {"noisy": 1, "slow": 2}])
-    baseline = dict.fromkeys(["steady", "noisy", "slow", "gone"], 1)
-    assert regressions.slowdowns(baseline, lambda _: next(passes, {"slow": 4})) == {"slow": 2}
+def test_only_a_slowdown_that_lasts_and_is_not_the_machines_is_reported():
+    first = {"yardstick": 2, "steady": 2, "noisy": 6, "slow": 6, "new": 9}
+    passes = iter([first, {"yardstick": 1, "noisy": 1, "slow": 2}])
+    baseline = dict.fromkeys(["yardstick", "steady", "noisy", "slow", "gone"], 1)
+    found = regressions.slowdowns(baseline, lambda _: next(passes, {"yardstick": 1, "slow": 4}))
+    assert found == {"slow": 2}

@@ -55,16 +55,22 @@ def save_baseline(folder):
 
 def slowdowns(baseline, run):
     """The ratios of the benchmarks that stay slow. `run(names)` makes a pass."""
-    slow = {}
+    slow, yardsticks = {}, [name for name in baseline if "yardstick" in name]
     for _ in range(1 + RETRIES):
-        times = run(list(slow))
-        ratios = {name: times[name] / baseline[name] for name in times.keys() & baseline.keys()}
+        times = run([*yardsticks, *slow] if slow else [])
+        drift = max(1, statistics.median(times[name] / baseline[name] for name in yardsticks))
+        names = (times.keys() & baseline.keys()) - set(yardsticks)
+        ratios = {name: times[name] / baseline[name] / drift for name in names}
         slow = {
             name: min(ratio, slow.get(name, ratio))
             for name, ratio in ratios.items()
             if ratio > THRESHOLD
         }
-        print(f"{len(slow)} of {len(ratios)} took over {THRESHOLD} times as long", flush=True)
+        print(
+            f"{len(slow)} of {len(ratios)} took over {THRESHOLD} times as long, "
+            f"allowing {drift:.2f} times for the machine",
+            flush=True,
+        )
         if not slow:
             break
     return slow
