@@ -25,6 +25,7 @@ from fastglm import (
     SoftmaxRegression,
 )
 from fastglm.backends.collections import partition
+from fastglm.backends.scheduler import Scheduler
 from fastglm.design.values import Values
 from fastglm.linear import homotopy, partitioned, separation, strategy
 from tests.partitions import cut, residence  # noqa: F401
@@ -253,6 +254,15 @@ def test_frames_whose_partitions_lack_levels(options):
     assert_allclose(parted.predict(cut(new)).compute(), whole.predict(new), rtol=1e-5)
 
 
+def test_a_formula_too_large_to_keep_is_computed_in_each_pass(monkeypatch):
+    model, rows = GLM("gamma", formula="~ bs(x, df=20)"), FRAME[["x"]]
+    for room, is_kept in [(1e9, True), (8 * 20 * N, False)]:
+        monkeypatch.setattr(Scheduler, "has_room", lambda _, n_bytes, room=room: n_bytes < room)
+        data = model._pose(cut(rows, [0, 100, N]), AMOUNTS, None, None, None).problem.data
+        assert data.parts.is_kept == is_kept
+    fit_both(model, rows, AMOUNTS)
+
+
 def test_categories_that_each_partition_finds_for_itself():
     frame = FRAME[["town", "x"]].assign(y=COUNTS).sort_values("town", ascending=False)
     lazy = dd.from_pandas(frame.reset_index(drop=True), 5).astype({"town": "category"})
@@ -362,6 +372,7 @@ FITTED = LogisticRegression().fit(X, BINARY)
         (lambda: GLM().fit(cut(X * 1e200), LATENT), "overflows"),
         (lambda: GLM().fit(cut(X), LATENT[1:]), "X has 400 rows, but y has 399"),
         (lambda: GLM().fit(cut(X), cut(LATENT[1:])), "X has 400 rows, but y has 399"),
+        (lambda: GLM().fit(cut(FRAME[9:], [0, 0, 391]), cut(FRAME.x, [0, 9, N])), "0 rows, but y"),
         (lambda: GLM().fit(cut(X)), "y is None"),
         (lambda: GLM().fit(cut(X[:0], [0, 0]), LATENT[:0]), "no rows"),
         (lambda: GLM().fit(cut(X), LATENT, 0), "no rows"),

@@ -1,6 +1,6 @@
 """Dask's arrays and frames, with the arguments that go with them, cut into like partitions."""
 
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Iterator
 from functools import partial
 from itertools import accumulate, pairwise
 from operator import add
@@ -135,46 +135,50 @@ def _assemble(names: list[Any], constants: Block, inputs: tuple[Any, ...]) -> Bl
     for name, value in zip(names, inputs, strict=True):
         block |= {name: value} if type(name) is str else dict(zip(name, value, strict=True))
     block["X"] = plain(block["X"])
-    return block if block["X"].shape[0] else None
+    if block["X"].shape[0]:
+        return block
+    for name, value in block.items():
+        if not is_constant(value):
+            _check_length(value, name, (0,))
+    return None
 
 
 def partition(X: Any, **others: Any) -> Partitions[Block]:
     """`others` have a value for each row, in Dask or in memory; or they are one value, or None."""
-    X, constants = by_rows(X), {}
-    for name, value in list(others.items()):
-        if is_dask(value) and not ((is_array(value) or is_frame(value)) and value.ndim):
-            raise InputTypeError(f"{name} must be an array, a series or a frame, as X is.")
-        if is_constant(value):
-            constants[name] = others.pop(name)
-    together = [
-        name
-        for name, value in others.items()
-        if is_frame(X) and is_frame(value) and value.npartitions == X.npartitions
-    ]
-    # As one expression they share each read and each shuffle, whose order of rows can vary.
-    frames = [others.pop(name) for name in together]
-    joint = (
-        X
-        if not frames
-        else X.map_partitions(
-            _packed, *frames, meta=(None, object), enforce_metadata=False, align_dataframes=False
-        )
-    )
-    names: list[Any] = [("X", *together) if frames else "X"]
-    layouts, lengths = [layout_of(joint)], _known_lengths(X)
+    X, constants, frames, rest = by_rows(X), {}, {}, {}
     for name, value in others.items():
-        own = (
-            layout_of(_whole_rows(value) if is_array(value) else value) if is_dask(value) else None
-        )
-        is_alike = own is not None and len(own.keys) == len(layouts[0].keys)
-        if own is None or not is_alike or (_known_lengths(value) or lengths) != lengths:
-            if lengths is None:
-                lone = Partitions.of(layouts[0].graph, zip(layouts[0].keys))
-                lengths = tuple(lone.gather(_count_rows).values())
-            own = layout_of(_cut(value, name, lengths)) if own else _sliced(value, name, lengths)
-        names.append(name)
-        layouts.append(own)
+        if is_constant(value):
+            constants[name] = value
+        elif is_frame(X) and is_frame(value) and value.npartitions == X.npartitions:
+            frames[name] = value
+        elif not is_dask(value) or ((is_array(value) or is_frame(value)) and value.ndim):
+            rest[name] = _whole_rows(value) if is_array(value) else value
+        else:
+            raise InputTypeError(f"{name} must be an array, a series or a frame, as X is.")
+    first = _layout_with(X, list(frames.values()))
+    layouts = [first, *_matched(X, first, rest)]
+    names = [("X", *frames) if frames else "X", *rest]
     return joined(layouts).map(partial(_assemble, names, constants))
+
+
+def _layout_with(X: Any, frames: list[Any]) -> Layout:
+    """As one expression, frames share each read and each shuffle, whose order of rows can vary."""
+    if not frames:
+        return layout_of(X)
+    options = {"meta": (None, object), "enforce_metadata": False, "align_dataframes": False}
+    return layout_of(X.map_partitions(_packed, *frames, **options))
+
+
+def _matched(X: Any, layout: Layout, others: dict[str, Any]) -> Iterator[Layout]:
+    """Each argument in partitions like X's. Their lengths take a pass if X does not know them."""
+    lengths = _known_lengths(X)
+    for name, value in others.items():
+        own = layout_of(value) if is_dask(value) else None
+        if own and len(own.keys) == len(layout.keys) and _known_lengths(value) in (None, lengths):
+            yield own
+            continue
+        lengths = lengths or tuple(joined([layout]).gather(_count_rows).values())
+        yield layout_of(_cut(value, name, lengths)) if own else _sliced(value, name, lengths)
 
 
 def joined(layouts: list[Layout]) -> Partitions[tuple[Any, ...]]:

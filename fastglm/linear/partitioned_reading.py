@@ -136,6 +136,9 @@ def pose_partitions(
 
         formula, schema = agree_formula(draft, table, weighed, intercept, model.base_levels)
         reader = replace(reader, formula=formula)
+        # Splines and products can be many times the size of the columns that they come from.
+        if not rows.scheduler.has_room(8 * counts.n_rows * schema.n_dense):
+            rows = replace(rows, is_kept=False)
     pose = partial(reader.pose, schema, intercept)
     problem = pose(Rows(table, None, response._replace(rows=None, weights=None), None))
     problem.data = Data.joining(rows.map(lambda part: pose(part).data))
