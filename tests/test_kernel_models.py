@@ -148,7 +148,7 @@ def test_rows_that_are_all_alike(model):
         (GaussianProcessRegressor("linear", length_scale=1), "length_scale needs"),
         (BayesPointMachine(noise_variance=0), "noise_variance"),
     ],
-    ids=str,
+    ids=lambda value: str(value).partition(" at 0x")[0],
 )
 def test_bad_parameters(model, message):
     with pytest.raises(fastglm.ParameterError, match=message):
