@@ -155,7 +155,7 @@ class Colour(enum.Enum):
 
 SPRING = pd.date_range("2021-03-27", periods=3, tz="Europe/London")
 PAIRS = {
-    "text": ["", 'é"\\\n\0\ud800[{'],
+    "text": ["", 'é"\\\n\0\U0001f600[{'],
     "bytes": [b"\xff", b"a"],
     "numbers": [-(10**30), 2.0],
     "numpy": [np.int8(3), np.float32(4)],
