@@ -11,7 +11,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from threadpoolctl import threadpool_info
 
 import fastglm
-from fastglm.backends import threads
+from fastglm.backends import blas, threads
 from fastglm.core import progress, simd
 from fastglm.core._cpu import supported_levels
 from fastglm.core.settings import thread_count
@@ -88,7 +88,7 @@ def test_an_error_in_a_worker_reaches_the_caller():
 
 def test_blas_threads_are_restored():
     before = threadpool_info()
-    with threads.serial_blas():
+    with blas.serial_blas():
         assert min(library["num_threads"] for library in threadpool_info()) == 1
     assert threadpool_info() == before
 

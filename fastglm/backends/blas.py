@@ -4,6 +4,7 @@ NumPy and SciPy each bring a BLAS whose threads spin after a call. Code that goe
 between them and the pool would have three sets of threads fighting for the same cores.
 """
 
+import sys
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from functools import cache
@@ -19,30 +20,31 @@ LARGEST_THREADED_SQUARE = 12_000
 
 # The setting is process-wide, so it is the greatest of the current holders' wishes.
 _wishes: list[int] = []
-_originals: list[int] = []
+_originals: dict[str, int] = {}
 
 
 @cache
-def _libraries() -> list[Any]:
-    import scipy.linalg  # noqa: F401  Its BLAS must be loaded to be found.
+def _libraries(_has_scipy: bool) -> list[Any]:
+    """Only those that are loaded can be found."""
     from threadpoolctl import ThreadpoolController
 
     return ThreadpoolController().select(user_api="blas").lib_controllers
 
 
 def _apply_wishes() -> None:
-    for library, original in zip(_libraries(), _originals, strict=True):
+    for library in _libraries("scipy.linalg" in sys.modules):
+        original = _originals.setdefault(library.filepath, library.num_threads or 1)
         if hasattr(library, "clear_controlling_thread"):
             # Else threadpoolctl heeds only the first thread that asked, and a restore is lost.
             library.clear_controlling_thread(force=True)
         library.set_num_threads(min(original, max(_wishes, default=original)))
+    if not _wishes:
+        _originals.clear()
 
 
 @contextmanager
 def _wishing(count: int) -> Iterator[None]:
     with _pool.blas_lock:
-        if not _wishes:
-            _originals[:] = [library.num_threads or 1 for library in _libraries()]
         _wishes.append(count)
     try:
         with _pool.blas_lock:
@@ -54,9 +56,16 @@ def _wishing(count: int) -> Iterator[None]:
             _apply_wishes()
 
 
-def quiet_blas() -> AbstractContextManager[None]:
-    """One thread until the last such block ends. Unlike `serial_blas`, it blocks no one."""
+def serial_blas() -> AbstractContextManager[None]:
+    """One thread until the last such block ends."""
     return _wishing(1)
+
+
+def quiet_blas() -> AbstractContextManager[None]:
+    """The same, for code that goes on to use SciPy's BLAS."""
+    import scipy.linalg  # noqa: F401
+
+    return serial_blas()
 
 
 def threaded_blas(operations: float, side: int = 0) -> AbstractContextManager[None]:

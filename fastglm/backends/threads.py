@@ -7,7 +7,7 @@ import os
 import threading
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from functools import cache, partial
+from functools import partial
 from queue import SimpleQueue
 from typing import Any, TypeVar
 
@@ -123,18 +123,3 @@ def parallel_map(
 
     shares: list[list[State]] = share_out(len(items), item_cost, list, add)
     return [result for share in shares for result in share]
-
-
-@cache
-def _blas_controller() -> Any:
-    from threadpoolctl import ThreadpoolController
-
-    return ThreadpoolController()
-
-
-@contextmanager
-def serial_blas() -> Iterator[None]:
-    """Hold BLAS to one thread, for LAPACK calls on the pool, and restore its setting after."""
-    # The setting is process-wide, so overlapping holders would restore each other's limit.
-    with _pool.blas_lock, _blas_controller().limit(limits=1, user_api="blas"):
-        yield

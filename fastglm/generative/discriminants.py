@@ -7,9 +7,9 @@ from typing import Any, ClassVar, Literal, Self
 
 import numpy as np
 
+from fastglm.backends.blas import serial_blas
 from fastglm.backends.lazy import lazily
 from fastglm.backends.parts import Parts, Whole
-from fastglm.backends.threads import serial_blas
 from fastglm.core.checks import check_choice, check_flag, is_count, is_number, require
 from fastglm.core.errors import InputError
 from fastglm.core.resources import require_memory

@@ -5,7 +5,8 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from fastglm.backends.threads import serial_blas, share_out
+from fastglm.backends.blas import serial_blas
+from fastglm.backends.threads import share_out
 from fastglm.core._scan import dot
 from fastglm.core.types import Floats
 from fastglm.design._matrix import Matrix

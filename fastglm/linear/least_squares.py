@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from fastglm.backends.threads import serial_blas
+from fastglm.backends.blas import serial_blas
 from fastglm.core._scan import dot
 from fastglm.core.resources import require_memory
 from fastglm.core.types import Array, Floats, Indices, Mask

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fastglm.backends.threads import serial_blas
+from fastglm.backends.blas import serial_blas
 from fastglm.core.types import Floats, Indices
 from fastglm.design._matrix import Matrix
 from fastglm.linear.data import transposed_product

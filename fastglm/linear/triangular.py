@@ -4,7 +4,8 @@ from collections.abc import Callable
 
 import numpy as np
 
-from fastglm.backends.threads import serial_blas, share_out
+from fastglm.backends.blas import serial_blas
+from fastglm.backends.threads import share_out
 from fastglm.core.types import Floats, Indices
 from fastglm.design._matrix import Matrix
 from fastglm.design._tile import read_rows

@@ -5,7 +5,8 @@ from functools import cached_property, partial
 
 import numpy as np
 
-from fastglm.backends.threads import serial_blas, share_out
+from fastglm.backends.blas import serial_blas
+from fastglm.backends.threads import share_out
 from fastglm.core.types import Array, Floats, Indices, Mask
 from fastglm.optim._cholesky import Cholesky
 from fastglm.optim.objective import Fidelity, NotFinite, Point, Solve
