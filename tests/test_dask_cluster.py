@@ -6,6 +6,7 @@ import os
 import pickle
 import time
 import weakref
+from concurrent.futures import ThreadPoolExecutor
 from unittest.mock import patch
 
 import dask
@@ -22,6 +23,7 @@ from scipy import sparse
 
 import fastglm
 from fastglm.backends import scheduler
+from fastglm.backends.collections import partition
 from fastglm.backends.scheduler import Scheduler
 from tests.support import problem, run_python
 from tests.test_dask_crf import TIGHT, TOKENS, Y
@@ -144,6 +146,21 @@ def test_a_worker_is_killed_in_the_middle_of_a_pass(client, name, monkeypatch):
     assert len(passes) > 10
     assert holder not in client.nthreads()
     assert_allclose(answers(model)(X), answers(MODELS[name]().fit(X, LABELS))(X), atol=1e-6)
+
+
+def test_passes_that_overlap_take_turns_at_what_a_partition_keeps():
+    """After a death Dask redoes earlier passes too, and k-means changes what it keeps."""
+    kept = partition(da.ones((4, 1))).map(lambda _: []).shelved()
+
+    def visit(visitors):
+        visitors.append(None)
+        time.sleep(0.05)
+        count = len(visitors)
+        visitors.pop()
+        return count
+
+    with ThreadPoolExecutor(3) as pool:
+        assert list(pool.map(kept.reduce, [visit] * 3)) == [1, 1, 1]
 
 
 def test_an_error_names_its_partition_and_a_fit_leaves_nothing_behind(client, cluster):

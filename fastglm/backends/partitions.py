@@ -9,6 +9,7 @@ from collections.abc import Callable, Hashable, Iterable
 from dataclasses import dataclass, field, replace
 from functools import partial
 from operator import add
+from threading import Lock
 from typing import Any, NamedTuple, NoReturn, TypeVar
 
 import cloudpickle  # type: ignore[import-untyped]
@@ -72,6 +73,8 @@ class Shelf:
         self.below, self.sealed = below, sealed
         self.job = sealed.open()
         self.values: dict[int, Any] = {}
+        # A step may update what is kept, and after a death Dask redoes several passes at once.
+        self.lock = Lock()
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Shelf, (self.below, self.sealed)
@@ -96,7 +99,7 @@ class Shelf:
 
 def _run(numbers: list[int], sealed: Sealed, shelf: Shelf | None, *inputs: Any) -> Any:
     top, width = Shelf(shelf, sealed), len(inputs) // len(numbers)
-    with serially():
+    with serially(), (shelf or top).lock:
         return top.job.merged(
             top.make(number, inputs[at * width : (at + 1) * width])
             for at, number in enumerate(numbers)
