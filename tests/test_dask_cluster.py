@@ -150,7 +150,7 @@ def test_a_worker_is_killed_in_the_middle_of_a_pass(client, name, monkeypatch):
 
 def test_passes_that_overlap_take_turns_at_what_a_partition_keeps():
     """After a death Dask redoes earlier passes too, and k-means changes what it keeps."""
-    kept = partition(da.ones((4, 1))).map(lambda _: []).shelved()
+    kept = partition(da.ones((4, 1))).kept().map(lambda _: []).shelved()
 
     def visit(visitors):
         visitors.append(None)
