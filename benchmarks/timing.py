@@ -6,8 +6,9 @@ import time
 import warnings
 from contextlib import contextmanager
 
-# A peer whose first run takes this many seconds is not run again.
-SLOW = 3.0
+# A peer whose first run takes this many seconds is not run again. Up to that, first runs
+# can be twice as slow as later ones.
+SLOW = 10.0
 
 
 class OutOfTime(BaseException):
