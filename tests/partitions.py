@@ -1,5 +1,6 @@
 """Data in memory, cut into Dask partitions at given rows."""
 
+import io
 from itertools import pairwise
 
 import dask
@@ -10,6 +11,7 @@ import pandas as pd
 import pytest
 from scipy import sparse
 
+import fastglm
 from fastglm.backends import scheduler
 
 
@@ -37,6 +39,14 @@ def cut(values, cuts=None):
         blocks = [da.from_delayed(dask.delayed(p), p.shape, meta=values[:0]) for p in pieces]
         return da.concatenate([block for block in blocks if block.shape[0]])
     return da.from_array(values, (tuple(b - a for a, b in spans), *values.shape[1:]), name=False)
+
+
+def reloaded(model):
+    """A fit on partitions must leave what a model file can hold."""
+    model.save(file := io.BytesIO())
+    own = {"functions": {"np.sinc": np.sinc}} if "sinc" in repr(model) else {}
+    own |= {name: value for name, value in model.get_params().items() if "<function" in repr(value)}
+    return fastglm.load(file, **own)
 
 
 @pytest.fixture(params=["kept", "streamed"])

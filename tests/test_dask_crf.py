@@ -11,7 +11,7 @@ from numpy.testing import assert_allclose
 from scipy import sparse
 
 from fastglm import CRF, InputError, ParameterError
-from tests.partitions import residence  # noqa: F401
+from tests.partitions import reloaded, residence  # noqa: F401
 
 RNG = np.random.default_rng(0)
 # Each partition lacks some labels and some words.
@@ -48,6 +48,7 @@ def test_every_kind_of_token(X, options):
     y = [[None, *labels[1:]] if at == 30 and labels else labels for at, labels in enumerate(Y)]
     whole = CRF(**options, **TIGHT).fit(X, y, sample_weight=WEIGHTS)
     parted = CRF(**options, **TIGHT).fit(bag(zip(X, y, WEIGHTS, strict=True)))
+    parted = reloaded(parted)
     assert_allclose(parted.objective_, whole.objective_, rtol=1e-9)
     assert (parted.classes_, set(parted.attributes_)) == (whole.classes_, set(whole.attributes_))
     for name in ("state_features_", "transition_features_", "function_features_"):

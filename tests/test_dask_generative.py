@@ -13,7 +13,7 @@ from fastglm import GaussianMixture, InputError, KMeans, NaiveBayes
 from fastglm import LinearDiscriminantAnalysis as LDA
 from fastglm import QuadraticDiscriminantAnalysis as QDA
 from fastglm.generative import seeding
-from tests.partitions import cut, residence  # noqa: F401
+from tests.partitions import cut, reloaded, residence  # noqa: F401
 
 N = 600
 RNG = np.random.default_rng(0)
@@ -46,7 +46,7 @@ def fit_both(model, *data):
                 assert_allclose(a, b, rtol=1e-6, atol=1e-7, err_msg=name)
             else:
                 assert_array_equal(a, b, err_msg=name)
-    return whole, parted
+    return whole, reloaded(parted)
 
 
 def check_outputs(model, rows, *others):

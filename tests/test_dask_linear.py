@@ -28,7 +28,7 @@ from fastglm.backends.collections import partition
 from fastglm.backends.scheduler import Scheduler
 from fastglm.design.values import Values
 from fastglm.linear import homotopy, partitioned, separation, strategy
-from tests.partitions import cut, residence  # noqa: F401
+from tests.partitions import cut, reloaded, residence  # noqa: F401
 from tests.support import problem
 
 N = 400
@@ -94,7 +94,7 @@ def fit_both(model, X, y=None, atol=1e-7, **others):
             fresh, rest = type(model)(**model.get_params()), map(prepare, others.values())
             fits.append(fresh.fit(prepare(X), prepare(y), **dict(zip(others, rest, strict=True))))
         warned.append([str(warning.message) for warning in caught])
-    whole, parted = fits
+    whole, parted = fits[0], reloaded(fits[1])
     assert warned[0] == warned[1]
     assert_allclose(parted.objective_, whole.objective_, rtol=1e-9, atol=1e-9)
     assert parted.converged_ == whole.converged_
