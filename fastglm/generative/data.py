@@ -115,6 +115,9 @@ class Data:
             1.0 if weights is None else float(np.average(weights, weights=weights / weights.max()))
         )
 
+    def each_weight(self) -> Floats:
+        return np.ones(self.n_rows) if self.weights is None else self.weights
+
     def reader(self, height: int | None = None) -> Reader:
         return Reader(self.matrix, self.expand, self.scale, height or self.height)
 

@@ -148,7 +148,7 @@ class PartitionedData(Data):
 
 def _values(data: Data) -> tuple[Any, Floats]:
     """The rows as the user has them, and their weights."""
-    matrix, weights = data.matrix, np.ones(data.n_rows) if data.weights is None else data.weights
+    matrix, weights = data.matrix, data.each_weight()
     if not matrix.is_sparse:
         return read_rows(matrix.shifted(None), 0, data.n_rows)[:, 1:], weights
     return data.csr if matrix.rows is None else data.csr[matrix.rows], weights

@@ -30,10 +30,6 @@ def _draw(weights: Floats, count: int, rng: np.random.Generator) -> Indices:
     return _at_shares(weights, rng.random(count))
 
 
-def _weights(data: Data) -> Floats:
-    return np.ones(data.n_rows) if data.weights is None else data.weights
-
-
 def random_rows(data: Data, k: int, rng: np.random.Generator) -> Floats:
     """Distinct rows: the first k to arrive, if each does so at the rate of its weight."""
     generator = data.parts.generators(rng)
@@ -44,7 +40,9 @@ def random_rows(data: Data, k: int, rng: np.random.Generator) -> Floats:
         return times[order], rows(order)
 
     def of_part(part: Data, number: int) -> tuple[Floats, Floats]:
-        return earliest(generator(number).exponential(size=part.n_rows) / _weights(part), part.rows)
+        return earliest(
+            generator(number).exponential(size=part.n_rows) / part.each_weight(), part.rows
+        )
 
     def merge(*two: tuple[Floats, Floats]) -> tuple[Floats, Floats]:
         times, rows = map(np.concatenate, zip(*two, strict=True))
@@ -55,7 +53,7 @@ def random_rows(data: Data, k: int, rng: np.random.Generator) -> Floats:
 
 def greedy_seeds(data: Data, k: int, rng: np.random.Generator) -> Floats:
     """k-means++, keeping the best of several rows drawn by their squared distance to the seeds."""
-    weights, assignment = _weights(data), Assignment(data)
+    weights, assignment = data.each_weight(), Assignment(data)
     n_trials = 4 + int(2 * math.log(k))
     seeds, nearest = np.empty((k, data.n_columns)), np.full(data.n_rows, np.inf)
     for number in range(k):
@@ -80,7 +78,7 @@ def _sample(
         (own, odds), (start, stop) = part, spans[number]
         shares = (places[(start <= places) & (places < stop)] - start) / (stop - start)
         rows, copies = np.unique(_at_shares(odds, shares), return_counts=True)
-        weights = copies * _weights(own)[rows] * ends[-1] / (size * odds[rows])
+        weights = copies * own.each_weight()[rows] * ends[-1] / (size * odds[rows])
         return replace(own.take(rows), weights=weights) if len(rows) else None
 
     return data.collect(chances.map_numbered(draw))
@@ -89,7 +87,7 @@ def _sample(
 def _with_costs(seeds: Floats, data: Data) -> tuple[Data, Floats]:
     assignment = Assignment(data)
     assignment.update(seeds)
-    return data, _weights(data) * assignment.squared_distances(seeds)
+    return data, data.each_weight() * assignment.squared_distances(seeds)
 
 
 def plus_plus(data: Data, k: int, rng: np.random.Generator, tolerance: float) -> Floats:
@@ -97,11 +95,11 @@ def plus_plus(data: Data, k: int, rng: np.random.Generator, tolerance: float) ->
     if data.n_rows <= 4 * size:
         return greedy_seeds(data.collect(data.parts), k, rng)
     # Half the sample goes by distance to rough seeds, so that small, far clusters are in it.
-    weighed = data.parts.map(lambda part: (part, _weights(part)))
+    weighed = data.parts.map(lambda part: (part, part.each_weight()))
     rough = greedy_seeds(_sample(data, weighed, size // 8, rng), k, rng)
     costed = data.parts.map(partial(_with_costs, rough)).shelved()
     weight, cost = data.total_weight, costed.reduce(lambda part: part[1].sum()) or 1
-    chances = costed.map(lambda part: (part[0], _weights(part[0]) / weight + part[1] / cost))
+    chances = costed.map(lambda part: (part[0], part[0].each_weight() / weight + part[1] / cost))
     sample = _sample(data, chances, size, rng)
     return _swapped(sample, greedy_seeds(sample, k, rng), tolerance, rng)
 
@@ -112,7 +110,7 @@ def _swapped(data: Data, seeds: Floats, tolerance: float, rng: np.random.Generat
     It splits the worst clusters and then drops the least useful centres, as in Fritzke's breathing
     k-means (2020), with fewer each time that this fails to pay.
     """
-    weights, k, assignment = _weights(data), len(seeds), Assignment(data)
+    weights, k, assignment = data.each_weight(), len(seeds), Assignment(data)
     best, count = lloyd(data, seeds, SAMPLE_STEPS, tolerance), min(k // 2, 2 + k // 8)
     for _ in range(MOST_SWAPS):
         if not count:
@@ -133,7 +131,7 @@ def _swapped(data: Data, seeds: Floats, tolerance: float, rng: np.random.Generat
 def _most_useful(data: Data, centres: Floats, k: int) -> Floats:
     assignment = Assignment(data, bounded=True)
     labels = assignment.update(centres)
-    uses = np.bincount(labels, _weights(data) * assignment.margins(), len(centres))
+    uses = np.bincount(labels, data.each_weight() * assignment.margins(), len(centres))
     kept, is_needed = np.ones(len(centres), bool), np.zeros(len(centres), bool)
     for _ in range(len(centres) - k):
         c = np.where(kept & ~is_needed, uses, np.inf).argmin()

@@ -115,9 +115,12 @@ class Data:
     def outcome_totals(self, k: int) -> Floats:
         """The weight of each of k classes, or the weighted sum of each column of y."""
         assert self.y is not None
-        if self.y.ndim == 1:
-            return np.bincount(self.y.astype(np.intp), self.weights, k).astype(np.float64)
-        return self.average(self.y) * self.total_weight
+        if self.y.ndim > 1:
+            return self.average(self.y) * self.total_weight
+        if k == 2 and self.weights is None:  # a sum is far quicker than a count by class
+            ones = float(self.y.sum())
+            return np.array([len(self.y) - ones, ones])
+        return np.bincount(self.y.astype(np.intp), self.weights, k).astype(np.float64)
 
     def range_of(self, values: Callable[["Data"], Any]) -> tuple[float, float, float]:
         """The least and the greatest of a vector with a value for each row, and its total."""

@@ -9,7 +9,9 @@ from fastglm.core.checks import as_target, only, present_rows
 from fastglm.core.errors import InputError
 from fastglm.core.labels import encode_labels, holds_text, weight_of_classes
 from fastglm.core.types import Array, Floats
+from fastglm.design._matrix import Matrix
 from fastglm.linear.classifiers import Classifier, SoftmaxRegression
+from fastglm.linear.data import Data
 from fastglm.linear.ordinal import OrdinalRegression, _declared_order
 from fastglm.linear.reading import Batch, Response
 
@@ -52,12 +54,7 @@ def digest_of(model: Any, y: Any, n_rows: int, weights: Floats | None) -> Digest
 
 
 def _class_totals(y: Floats, weights: Floats | None, k: int) -> Floats:
-    if y.ndim > 1:
-        return np.einsum("i,ic", np.ones(len(y)) if weights is None else weights, y)
-    if k == 2 and weights is None:
-        ones = float(y.sum())
-        return np.array([len(y) - ones, ones])
-    return np.bincount(y.astype(np.intp), weights, k).astype(np.float64)
+    return Data.of(Matrix(len(y)), y, weights).outcome_totals(k)
 
 
 def _digest_of_numbers(model: Any, y: Any, n_rows: int, weights: Floats | None) -> Digest:

@@ -10,7 +10,7 @@ from typing import Any, ClassVar, NamedTuple, NoReturn, cast
 import numpy as np
 
 from fastglm.backends.partitions import Partitions
-from fastglm.backends.parts import Parts, each, first
+from fastglm.backends.parts import Parts, each
 from fastglm.core.errors import InputError
 from fastglm.core.types import Floats, Indices
 from fastglm.design._matrix import Matrix
@@ -72,7 +72,7 @@ class Tally(NamedTuple):
 def _same_columns(one: tuple[int, int, bool], other: tuple[int, int, bool]) -> Any:
     if one != other:
         raise InputError("The partitions of X must be all sparse or all dense.")
-    return first(one, other)
+    return one
 
 
 def _if_any_rows(data: Data) -> Data | None:

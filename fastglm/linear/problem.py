@@ -206,8 +206,9 @@ class Problem:
         """The link of y's mean, or of a mean near it that the link can give."""
         link, mean = LINKS[self.link], self.data.y_total() / self.data.total_weight
         if not link.low < mean < link.high or (link.name == "inverse" and mean == 0):
-            size = self.data.mean_of(lambda part: abs(y_of(part)))
-            mean = 0.5 if link.high == 1 else float(size[0]) or 1.0
+            if link.high == 1:
+                return link.predictor(0.5)
+            mean = float(self.data.mean_of(lambda part: abs(y_of(part)))[0]) or 1.0
         return link.predictor(mean)
 
     def weak_ridge(self) -> tuple[float, Floats]:
