@@ -24,8 +24,8 @@ MACROS = [
     ("CYTHON_INLINE", "inline __attribute__((always_inline))"),
 ]
 DIRECTIVES = {"language_level": 3, "boundscheck": False, "wraparound": False, "cdivision": True}
-# This module picks the build, so it must run on any processor.
-BASELINE_ONLY = "fastglm.core._cpu"
+# The first picks the build, so it must run on any processor. The second does no arithmetic.
+BASELINE_ONLY = ("fastglm.core._cpu", "fastglm.backends._turns")
 
 
 class BuildWithVectorTypes(build_ext):
@@ -97,7 +97,7 @@ def extensions() -> list[Extension]:
     return baseline + [
         vector_build(module, level)
         for module in baseline
-        if module.name != BASELINE_ONLY
+        if module.name not in BASELINE_ONLY
         for level in levels
     ]
 

@@ -150,6 +150,9 @@ def test_broken_sparse_structure(form, part, damage):
     for call in (GLM().fit, GLM(offset=0).fit, GLM().fit(X, y).score):
         with pytest.raises(InputError, match="broken sparse matrix"):
             call(broken, y)
+    for model in (GLM(), fastglm.SVC(kernel="linear"), fastglm.KMeans(2)):
+        with pytest.raises(InputError, match="broken sparse matrix"):
+            model.fit(X, y > 0).predict(broken)
 
 
 def test_broken_coordinates():

@@ -215,3 +215,17 @@ def test_a_frame_reads_the_same_however_pandas_stores_it(monkeypatch):
     storage = pandas_frames._storage
     monkeypatch.setattr(pandas_frames, "_storage", lambda frame: storage(np.empty(frame.shape)))
     assert_allclose(LinearRegression().fit(whole, y).coef_, expected)
+
+
+def test_names_and_levels_of_the_same_length_as_earlier_ones_are_told_apart():
+    def frame(names, levels):
+        columns = [FRAME.age, FRAME["size"], pd.Categorical.from_codes(FRAME.owner * 1, levels)]
+        return pd.DataFrame(dict(zip(names, columns, strict=True)))
+
+    model = PoissonRegression().fit(frame("abc", ["n", "y"]), Y)
+    expected = model.predict(frame("abc", ["n", "y"]))
+    assert_allclose(model.predict(frame("abc", ["n", "y"])[list("bac")]), expected)
+    assert (model.predict(frame("abc", ["y", "n"])) != expected).all()
+    for _ in range(2):
+        with pytest.raises(InputError, match="more than one column named"):
+            model.predict(frame("abc", ["n", "y"])[list("aac")])

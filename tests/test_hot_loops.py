@@ -17,6 +17,7 @@ from fastglm.core.estimator import Estimator
 
 PACKAGE = Path(fastglm.__file__).parent
 WITHOUT_A_LOOP = {
+    "backends._turns.Bell",
     "core._cpu.supported_levels",
     "linear._passes.output_width",
     "structured._attributes.BadToken",

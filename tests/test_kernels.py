@@ -11,8 +11,10 @@ from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
 
 from fastglm.core import _scan
+from fastglm.design._codes import tally_codes
 from fastglm.design._columns import Columns
-from fastglm.design._matrix import Matrix, tally_codes
+from fastglm.design._gram import Gram
+from fastglm.design._matrix import Matrix
 from fastglm.design._tile import add_rows_by_group, first_non_finite, read_rows, widen_ranges
 from fastglm.families._likelihoods import (
     Likelihood,
@@ -23,8 +25,16 @@ from fastglm.families._likelihoods import (
 from fastglm.families.links import LINKS
 from fastglm.linear._coordinates import Quadratic, extrapolate, penalty_value
 from fastglm.linear._diagonal import CentredDiagonal
-from fastglm.linear._passes import DIAGONAL, FULL, MEAN, PREDICTOR, PROBABILITIES, TOP_CLASS
-from fastglm.linear.data import Data, predict
+from fastglm.linear._passes import (
+    DIAGONAL,
+    FULL,
+    MEAN,
+    NO_CURVATURE,
+    PREDICTOR,
+    PROBABILITIES,
+    TOP_CLASS,
+)
+from fastglm.linear.data import Data, predict, transposed_product
 from fastglm.linear.objectives import softmax_hessian
 from fastglm.linear.strips import StripProducts
 from fastglm.optim._cholesky import Cholesky
@@ -38,9 +48,9 @@ SHAPES = [("gaussian", 0), ("binomial", 0), ("negative_binomial", 0.7)]
 SHAPES += [("tweedie", power) for power in (1, 1.3, 2, 2.5, 3)]
 
 
-def random_matrix(rng, layout, n_rows, width):
+def random_matrix(rng, layout, n_rows, width, dtypes=DTYPES):
     """A Matrix, perhaps of some rows and perhaps centred, and its reference rows."""
-    values = (rng.random((n_rows, width)) * 3).astype(rng.choice(DTYPES))
+    values = (rng.random((n_rows, width)) * 3).astype(rng.choice(dtypes))
     levels, n_indexed = [[]] * n_rows, 0
     if layout == "sparse":
         values = values * (rng.random(values.shape) < 0.4)
@@ -128,6 +138,40 @@ def test_passes(layout, k, most_rows, most_width, seed):
     expected = [families.softmax(row if k > 1 else [0, *row]) for row in eta]
     assert_allclose(data.predict(likelihood, coef, PROBABILITIES), expected, 1e-12)
     assert_array_equal(data.predict(likelihood, coef, TOP_CLASS), np.argmax(expected, axis=1))
+
+
+@pytest.mark.parametrize("layout", LAYOUTS)
+@settings(max_examples=15)
+@given(seeds, st.integers(1, 1100), st.integers(1, 110))
+def test_products_of_float64_rows_where_they_lie(layout, seed, n_rows, width):
+    rng = np.random.default_rng(seed)
+    matrix, rows = random_matrix(rng, layout, min(n_rows, 20_000 // width), width, ["f8"])
+    coef, y = rng.normal(size=(matrix.n_columns, 1)), rng.normal(size=len(rows))
+    data, squares = Data.of(matrix, y), Likelihood("gaussian")
+    eta = np.ravel(linear.predictors(rows, [[0]] * len(rows), coef.tolist()))
+    assert_allclose(data.predict(squares, coef, PREDICTOR), eta, atol=1e-12)
+    expected = np.ravel(design.transposed_product(rows, [(eta - y).tolist()]))
+    assert_allclose(transposed_product(matrix, (eta - y)[None])[0], expected, atol=1e-9)
+    gradient = data.sums(squares, coef.ravel(), NO_CURVATURE).gradient
+    assert_allclose(gradient, expected / len(rows), atol=1e-11)
+
+
+@pytest.mark.parametrize("layout", LAYOUTS)
+@settings(max_examples=5)
+@given(seeds, st.integers(1, 90), st.integers(1, 20))
+def test_a_gram_matrix_that_grows(layout, seed, n_rows, width):
+    rng = np.random.default_rng(seed)
+    matrix, rows = random_matrix(rng, layout, n_rows, width)
+    columns, size = Columns(matrix, None, 0), matrix.n_columns
+    columns.fetch(np.arange(1, matrix.n_dense))
+    weights = np.pad(rng.random(len(rows)), (0, columns.step - len(rows)))
+    weighted = (np.transpose(rows) * weights[: len(rows)]).tolist()
+    whole, gram = np.array(design.transposed_product(rows, weighted)), Gram(columns, weights, size)
+    for count in rng.integers(size + 1, size=3):
+        places = rng.permutation(size)[:count]
+        assert_allclose(gram.among(places)[:, :count], whole[places][:, places], atol=1e-12)
+        assert_allclose(columns.transposed_product(places, weights), whole[0, places], atol=1e-12)
+    assert Gram(columns, weights, size - 1).among(np.arange(size)) is None
 
 
 @pytest.mark.parametrize("layout", LAYOUTS)

@@ -4,6 +4,9 @@ import io
 import os
 import sys
 import textwrap
+import threading
+import time
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
@@ -84,6 +87,57 @@ def test_thread_settings(monkeypatch):
 def test_an_error_in_a_worker_reaches_the_caller():
     with fastglm.config(threads=2), pytest.raises(ZeroDivisionError):
         threads.parallel_map(lambda item: 1 / item, [1, 0], 1e9)
+
+
+@pytest.mark.parametrize("pause", [0, 0.003])
+def test_shares_run_at_once_whether_the_pool_is_awake_or_asleep(pause):
+    together = threading.Barrier(3)
+
+    def meet(item):
+        together.wait(60)
+        time.sleep(pause * item)
+        return threading.get_ident()
+
+    with fastglm.config(threads=3):
+        for _ in range(30):
+            time.sleep(pause)
+            assert len(set(threads.parallel_map(meet, range(3), 1e9))) == 3
+
+
+def test_a_caller_does_the_shares_of_a_pool_that_is_busy():
+    together, release = threading.Barrier(3), threading.Event()
+
+    def hold(_item):
+        together.wait(60)
+        release.wait(60)
+
+    with fastglm.config(threads=2), ThreadPoolExecutor(1) as other:
+        holding = other.submit(threads.parallel_map, hold, range(2), 1e9)
+        together.wait(60)
+        found = threads.parallel_map(lambda _: threading.get_ident(), range(2), 1e9)
+        release.set()
+        holding.result()
+    assert found == [threading.get_ident()] * 2
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="a signal does not end a wait on a lock")
+def test_ctrl_c_ends_the_wait_for_another_thread():
+    script = """
+        import signal, threading, time
+        from fastglm.backends import threads
+        together, release, done = threading.Barrier(2), threading.Event(), []
+        def work(item):
+            together.wait()
+            if item:
+                time.sleep(0.05)
+                signal.pthread_kill(threading.main_thread().ident, signal.SIGINT)
+                done.append(release.wait(20))
+        try:
+            threads.parallel_map(work, range(2), 1e9)
+        except KeyboardInterrupt:
+            print(len(done), release.set(), threads.parallel_map(abs, [-1, -2], 1e9))
+    """
+    assert output_of(script, FASTGLM_NUM_THREADS="2") == "0 None [1, 2]"
 
 
 def test_blas_threads_are_restored():

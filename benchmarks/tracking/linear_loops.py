@@ -8,8 +8,9 @@ import scipy.sparse as sp
 from benchmarks.tracking.loops import codes, loop, normal, positive, with_ones
 from fastglm import PoissonRegression
 from fastglm.core import _scan
-from fastglm.design import _matrix, _tile
+from fastglm.design import _codes, _matrix, _tile
 from fastglm.design._columns import Columns
+from fastglm.design._gram import Gram
 from fastglm.families import _likelihoods
 from fastglm.families._likelihoods import Likelihood
 from fastglm.families.custom import Family
@@ -48,10 +49,10 @@ def dot():
     return twins(_scan.dot, optim.dot, normal(40_000), positive(40_000))
 
 
-@loop("design._matrix.tally_codes")
+@loop("design._codes.tally_codes")
 def tally():
     arguments = codes(60_000, 30), 0, 30, positive(60_000)
-    return twins(_matrix.tally_codes, design.tally_codes, *arguments)
+    return twins(_codes.tally_codes, design.tally_codes, *arguments)
 
 
 @loop("design._matrix.Matrix", "design._tile.read_rows")
@@ -111,6 +112,14 @@ def product_by_columns():
         return eta[0, : len(rows), None]
 
     return compiled, partial(linear.predictors, rows, [[0]] * len(rows), coef[:, None].tolist())
+
+
+@loop("design._gram.Gram")
+def sparse_gram():
+    X, weights = normal(2000, 23) * (codes((2000, 23), 5) == 0), positive(2000)
+    columns, rows = Columns(as_matrix(sp.csr_array(X)), None, 0), with_ones(X)[1]
+    twin = partial(design.transposed_product, rows, (np.transpose(rows) * weights).tolist())
+    return lambda: Gram(columns, weights, 24).among(np.arange(24)), twin
 
 
 def derivatives(likelihood, row_loss, eta, y):

@@ -5,23 +5,37 @@ Costs are rough estimates of single-core nanoseconds.
 
 import os
 import threading
+from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import partial
-from queue import SimpleQueue
 from typing import Any, TypeVar
 
+from fastglm.backends._turns import Bell
 from fastglm.core.settings import thread_count
 
 State = TypeVar("State")
 Item = TypeVar("Item")
 
-# Waking a thread takes about a third of this.
-MIN_SHARE_COST = 100e3
-# The calling thread takes this much more than the others, which start later and must wake it.
-HEAD_START = 50e3
+# Handing over a share takes about a fifth of this, or for a sleeping thread a half.
+MIN_SHARE_COST = 40e3
+# The calling thread takes this much more than the others, which start later.
+HEAD_START = 5e3
 # The calling thread returns to Python, and so sees Ctrl-C, at least this often.
 MAX_SLICE_COST = 50e6
+
+
+# The shares of one job that no thread has claimed yet.
+Unclaimed = deque[Callable[[], None]]
+
+
+def _run_one(shares: Unclaimed) -> bool:
+    try:
+        share = shares.popleft()
+    except IndexError:
+        return False
+    share()
+    return True
 
 
 class _Pool:
@@ -29,23 +43,30 @@ class _Pool:
         self.reset()
 
     def reset(self) -> None:
-        self.tasks: SimpleQueue[Callable[[], None]] = SimpleQueue()
-        self.size = 0
+        self.workers: list[tuple[Bell, deque[Unclaimed]]] = []
         self.lock = threading.Lock()
         self.blas_lock = threading.RLock()
         self.local = threading.local()
 
-    def grow(self, size: int) -> None:
+    def offer(self, shares: Unclaimed) -> None:
+        """Call a thread for each share."""
+        count = len(shares)
         with self.lock:
-            while self.size < size:
-                threading.Thread(target=self._serve, name="fastglm", daemon=True).start()
-                self.size += 1
+            while len(self.workers) < count:
+                worker: tuple[Bell, deque[Unclaimed]] = Bell(), deque()
+                threading.Thread(None, self._serve, "fastglm", worker, daemon=True).start()
+                self.workers.append(worker)
+        for bell, offers in self.workers[:count]:
+            offers.append(shares)
+            bell.ring()
 
-    def _serve(self) -> None:
+    def _serve(self, bell: Bell, offers: deque[Unclaimed]) -> None:
         # Work started from a worker stays on it; waiting for the pool could deadlock.
         self.local.busy = True
         while True:
-            self.tasks.get()()
+            bell.wait()
+            while offers:
+                _run_one(offers.popleft())
 
 
 _pool = _Pool()
@@ -75,7 +96,7 @@ def share_out(
     slice_size = int(MAX_SLICE_COST / item_cost) + 1
     states: list[Any] = [None] * n_shares
     failures: list[BaseException] = []
-    finished: SimpleQueue[None] = SimpleQueue()
+    finished = Bell()
 
     def run(share: int) -> None:
         try:
@@ -86,16 +107,17 @@ def share_out(
                     add(state, start, min(start + slice_size, last))
         except BaseException as error:
             failures.append(error)
-        finished.put(None)
+        finished.ring()
 
-    _pool.grow(n_shares - 1)
+    others: Unclaimed = deque([partial(run, share) for share in range(1, n_shares)])
     try:
-        for share in range(1, n_shares):
-            _pool.tasks.put(partial(run, share))
+        _pool.offer(others)
         _pool.local.busy = was_busy or n_shares > 1
         run(0)
+        while _run_one(others):
+            pass
         for _ in range(n_shares):
-            finished.get()
+            finished.wait()
     except BaseException as error:
         failures.append(error)
     finally:

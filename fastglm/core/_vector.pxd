@@ -14,6 +14,7 @@ cdef extern from "vector.h" nogil:
     void store_first(double* target, vec x, Py_ssize_t count)
     vec splat(double x)
     double lane_sum(vec x)
+    double sum_of_few(const double* source, Py_ssize_t count)
     double lane_max(vec x)
     vec larger(vec a, vec b)
     vec if_less(vec a, vec b, vec yes, vec no)

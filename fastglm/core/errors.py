@@ -72,6 +72,10 @@ def not_fitted_error(message: str) -> NotFittedError:
     return kind(message)
 
 
+def broken_sparse_matrix(cause: object) -> InputError:
+    return InputError(f"X is a broken sparse matrix: {cause}. Build it again.")
+
+
 def warn(message: str, category: type[Warning]) -> None:
     """Warn at the nearest line outside this package."""
     frame: FrameType | None = sys._getframe()

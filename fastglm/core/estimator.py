@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from copy import deepcopy
 from dataclasses import dataclass, fields
 from inspect import signature
+from itertools import repeat
 from os import PathLike
 from typing import IO, Any, ClassVar, Literal, Self, SupportsIndex, TypeAlias
 
@@ -18,8 +19,8 @@ Source: TypeAlias = str | PathLike[str] | IO[bytes]
 def describe_input(results: dict[str, Any], n_columns: int, keys: Sequence[object] | None) -> None:
     """Add the attributes by which scikit-learn knows what X was."""
     results["n_features_in_"] = n_columns
-    if keys is not None and all(isinstance(key, str) for key in keys):
-        results["feature_names_in_"] = np.array(keys, dtype=object)
+    if keys is not None and all(map(isinstance, keys, repeat(str))):
+        results["feature_names_in_"] = np.fromiter(keys, object, len(keys))
 
 
 def _from_buffers(kind: type, state: dict[str, Any] | None) -> Any:

@@ -100,6 +100,21 @@ PRIMITIVE void store_first(double *to, vec x, ptrdiff_t count) {
 PRIMITIVE double lane_sum(vec x) { return x[0] + x[1]; }
 #endif
 
+/* The sum of up to 16 values, with no branch on their count in the wider builds. */
+PRIMITIVE double sum_of_few(const double *from, ptrdiff_t count) {
+#if LANES == 8
+    unsigned mask = (1u << count) - 1;
+    return lane_sum(_mm512_maskz_loadu_pd(mask, from) + _mm512_maskz_loadu_pd(mask >> 8, from + 8));
+#elif LANES == 4
+    return lane_sum((load_first(from, count) + load_first(from + 4, count - 4)) +
+                    (load_first(from + 8, count - 8) + load_first(from + 12, count - 12)));
+#else
+    double total = 0;
+    for (ptrdiff_t t = 0; t < count; t++) total += from[t];
+    return total;
+#endif
+}
+
 /* Rows of LANES doubles, each from its own address, to columns that lie `step` apart. */
 PRIMITIVE void transpose(const double *const *rows, ptrdiff_t at, double *to, ptrdiff_t step) {
     vec x[LANES];

@@ -145,3 +145,21 @@ cdef class Columns:
                     add_column(
                         self.columns[place[t] // k], coef[t], NULL, eta + place[t] % k * self.step
                     )
+
+    def count_values(self, places):
+        """How many values these columns store."""
+        cdef const Py_ssize_t* place = indices_below(places, self.n_columns)
+        cdef Py_ssize_t t, total = 0
+        for t in range(len(places)):
+            total += self.columns[place[t]].count
+        return total
+
+    def transposed_product(self, places, values):
+        """X[:, places]' values, for as many values as `step`."""
+        cdef const Py_ssize_t* place = indices_below(places, self.n_columns)
+        cdef const double* r = doubles(values, self.step)
+        cdef cnp.ndarray out = empty(len(places))
+        cdef Py_ssize_t t
+        for t in range(len(places)):
+            data_of(out)[t] = column_dot(self.column(place[t]), r)
+        return out

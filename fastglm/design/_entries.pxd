@@ -6,8 +6,17 @@
 from libc.stdint cimport int32_t
 
 from fastglm.core._blocks cimport Panel
-from fastglm.core._vector cimport LANES, load, load_first, padded, splat, store, store_first, vec
-from fastglm.design._matrix cimport Entries
+from fastglm.core._vector cimport (
+    LANES, lane_sum, load, load_first, padded, prefetch, splat, store, store_first, sum_of_few, vec,
+)
+from fastglm.design._reading cimport Entries
+
+cdef enum:
+    # Runs of this many sparse rows are short if they have no more entries than that.
+    RUN_ROWS = 64
+    RUN_ENTRIES = 2048
+    SHORT = 16
+    AHEAD = 512
 
 
 cdef enum Product:
@@ -65,6 +74,53 @@ cdef inline void _scatter(Entries x, Operands a, int width, bint squared) noexce
             a.out.data[row.columns[t]] += residual * (value * value if squared else value)
 
 
+cdef inline void _fetch_ahead(Entries x, Py_ssize_t t) noexcept nogil:
+    prefetch(x.values + t + AHEAD)
+    prefetch(x.columns + t + 8 * AHEAD)  # whose check comes a tile earlier
+
+
+cdef inline void _gather_short(Entries x, Operands a) noexcept nogil:
+    # The end of a loop over a short row is a branch that the processor cannot foresee. So all the
+    # run's products come first, and each row then sums a fixed number of vectors under a mask.
+    cdef double products[RUN_ENTRIES + SHORT]
+    cdef Py_ssize_t i, t, size, base = x.starts[0]
+    cdef const double* own
+    cdef vec total
+    size = x.stops[a.count - 1] - base
+    for i in range(size // 8):
+        _fetch_ahead(x, base + 8 * i)
+        for t in range(8):
+            products[8 * i + t] = x.values[base + 8 * i + t] * a.given[x.columns[base + 8 * i + t]]
+    for t in range(size & ~7, size):
+        products[t] = x.values[base + t] * a.given[x.columns[base + t]]
+    for i in range(a.count):
+        own, size = products + x.starts[i] - base, x.stops[i] - x.starts[i]
+        if size > SHORT:
+            total = splat(0)
+            while size > SHORT:
+                total, own, size = total + load(own), own + LANES, size - LANES
+            a.out.data[i] += lane_sum(total)
+        a.out.data[i] += sum_of_few(own, size)
+
+
+cdef inline void _scatter_short(Entries x, Operands a, bint squared) noexcept nogil:
+    # Likewise, each row repeats its value over a fixed length, which the next row overwrites.
+    cdef double repeated[RUN_ENTRIES + SHORT]
+    cdef Py_ssize_t i, t, size, base = x.starts[0]
+    cdef double* own
+    cdef double value
+    for i in range(a.count):
+        own, size = repeated + x.starts[i] - base, x.stops[i] - x.starts[i]
+        while size > SHORT:
+            store(own, splat(a.given[i]))
+            own, size = own + LANES, size - LANES
+        for t in range(SHORT // LANES):
+            store(own + t * LANES, splat(a.given[i]))
+    for t in range(x.stops[a.count - 1] - base):
+        value = x.values[base + t]
+        a.out.data[x.columns[base + t]] += repeated[t] * (value * value if squared else value)
+
+
 cdef inline void _gram(Entries x, Operands a, int width) noexcept nogil:
     # Weighted histograms: of the dense columns by entry, then of pairs of entries. They are two
     # loops since a vector store beside single ones in the same cache line stalls both.
@@ -100,8 +156,28 @@ cdef inline void _with_width(Product product, Entries x, Operands a, int width) 
         _scatter(x, a, width, product == SCATTER_SQUARES)
 
 
+cdef inline void _by_runs(Product product, Entries x, Operands a) noexcept nogil:
+    """For adjacent sparse rows."""
+    cdef Py_ssize_t left = a.count
+    while left:
+        a.count = min(left, RUN_ROWS)
+        if x.stops[a.count - 1] - x.starts[0] > RUN_ENTRIES:
+            _with_width(product, x, a, 0)
+        elif product == GATHER:
+            _gather_short(x, a)
+        else:
+            _scatter_short(x, a, product == SCATTER_SQUARES)
+        left, x.starts, x.stops = left - a.count, x.starts + a.count, x.stops + a.count
+        if product == GATHER:
+            a.out.data += a.count
+        else:
+            a.given += a.count
+
+
 cdef inline void add_entries(Product product, const Entries* x, Operands a) noexcept nogil:
-    if x.width == 1:
+    if x.adjacent and product != GRAM and LANES >= 4:
+        _by_runs(product, x[0], a)
+    elif x.width == 1:
         _with_width(product, x[0], a, 1)
     elif x.width == 2:
         _with_width(product, x[0], a, 2)

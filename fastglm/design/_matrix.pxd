@@ -1,39 +1,4 @@
-cimport numpy as cnp
-from libc.stdint cimport int32_t, int64_t
-
-from fastglm.core._arrays cimport Strided
-
-
-cdef struct Coded:
-    # A factor: row i has a 1 in column columns[codes[i] - lowest].
-    Strided codes
-    const Py_ssize_t* columns
-    int64_t lowest
-
-
-cdef struct Entries:
-    # The factor or sparse part of some rows: row i holds positions starts[i] to stops[i].
-    Py_ssize_t* starts
-    Py_ssize_t* stops
-    const int32_t* columns
-    const double* values
-    Py_ssize_t width  # the number of factors, or 0 for sparse rows
-    # Where they are copied when the user's arrays cannot be read in place.
-    double* buffer
-    Py_ssize_t capacity
-
-
-cdef struct Layout:
-    Strided* numeric  # every column, or the first alone when `by_rows`
-    Coded* factors
-    Py_ssize_t n_factors
-    bint sparse
-    Strided indptr
-    Strided indices
-    Strided values
-    const Py_ssize_t* rows  # NULL for all rows
-    bint shuffled
-    const double* shift  # NULL for none
+from fastglm.design._reading cimport Entries, Layout
 
 
 cdef class Matrix:
@@ -49,17 +14,23 @@ cdef class Matrix:
     cdef object is_canonical
 
     @staticmethod
-    cdef Matrix of_array(cnp.ndarray array)
+    cdef Matrix of_plain(object X, Py_ssize_t width)
     cdef int _set_numeric(self, object numeric) except -1
     cdef int _set_factors(self, list factors) except -1
-    cdef int _set_sparse(self, tuple sparse) except -1
+    cdef int _set_sparse(self, tuple sparse, bint read_once) except -1
     cdef int check_rows(self, Py_ssize_t start, Py_ssize_t stop) except -1
     cdef Matrix _root(self)
     cdef Matrix _view(self)
+
+    cdef inline double products(self) noexcept nogil:
+        """About how long Xb takes, in products of dense values."""
+        return self.n_rows * (self.n_dense + 2 * self.entries_per_row)
+
+    cdef bint lies_ready(self) noexcept nogil
     cdef void read_dense(
         self, Py_ssize_t start, Py_ssize_t count, double* out, Py_ssize_t step
     ) noexcept nogil
     cdef void read_column(
         self, Py_ssize_t j, Py_ssize_t start, Py_ssize_t count, double* out
     ) noexcept nogil
-    cdef int read_entries(self, Py_ssize_t start, Py_ssize_t count, Entries* out) noexcept nogil
+    cdef int read_entries(self, Py_ssize_t start, Py_ssize_t count, Entries* out) except -1 nogil

@@ -3,122 +3,31 @@
 cimport cython
 cimport numpy as cnp
 from libc.math cimport isfinite
-from libc.stdint cimport (
-    INT32_MAX, int8_t, int16_t, int32_t, int64_t, uint8_t, uint16_t, uint32_t, uint64_t,
-)
+from libc.stdint cimport INT32_MAX
 from libc.stdlib cimport calloc, free
 
 from fastglm.core._arrays cimport (
-    FLOAT32, FLOAT64, INT8, INT16, INT32, INT64, UINT8, UINT16, UINT32, Kind, Strided, allocate,
-    data_of, describe, describe_vector, doubles_or_null, indices_below, number, release, zeros,
+    FLOAT32, FLOAT64, INT8, INT32, INT64, Kind, Strided, data_of, describe, describe_vector,
+    doubles_or_null, indices_below, zeros,
 )
-from fastglm.core._vector cimport LANES, at_least, at_most, load, padded, prefetch, store, vec
+from fastglm.core._vector cimport LANES, at_least, at_most, load, padded, store, vec
+from fastglm.design._codes cimport count_descents, index_at, never_falls, rows_ascend, within
+from fastglm.design._reading cimport (
+    Coded, Request, read_factors, read_sparse, read_values, run_of,
+)
+
+import sys
 
 import numpy as np
 
 cnp.import_array()
 
-ctypedef fused code:
-    int8_t
-    int16_t
-    int32_t
-    int64_t
-
 cdef enum:
     # Below this many columns, vectors run down the columns even if the data lie by rows.
     MIN_COLUMNS_BY_ROWS = 8
-    PREFETCH_BYTES = 4096
     MEDIAN_ROWS = 7
 
-
-cdef struct Request:
-    # Read `count` rows: those listed in `rows`, or else from `start` on.
-    const Py_ssize_t* rows
-    Py_ssize_t start
-    Py_ssize_t count
-    Py_ssize_t listed  # how far `rows` goes on, for prefetching
-    # Read `width` adjacent values of each, less `shift`, to every `step`-th place of `out`.
-    Py_ssize_t width
-    const double* shift
-    double* out
-    Py_ssize_t step
-
-
-cdef inline void _convert_vector(
-    const number* source, const double* shift, double* out, Py_ssize_t j
-) noexcept nogil:
-    cdef double lanes[LANES]
-    cdef int lane
-    for lane in range(LANES):
-        lanes[lane] = <double> source[j + lane]
-    store(out + j, load(lanes) - load(shift + j) if shift else load(lanes))
-
-
-cdef inline void _convert_row(
-    const number* source, const double* shift, double* out, Py_ssize_t width, const number* later
-) noexcept nogil:
-    # The row starts one place after a vector boundary, so all but its end stores are aligned.
-    cdef Py_ssize_t j = LANES - 1
-    prefetch(later)
-    _convert_vector(source, shift, out, 0)
-    while j + LANES < width:
-        prefetch(later + j)
-        _convert_vector(source, shift, out, j)
-        j += LANES
-    prefetch(later + width - 1)
-    _convert_vector(source, shift, out, width - LANES)
-
-
-cdef inline void _read_typed(const number* data, Py_ssize_t stride, Request* r) noexcept nogil:
-    cdef Py_ssize_t i, ahead, count = r.count, width = r.width
-    cdef double shift = r.shift[0] if r.shift else 0
-    cdef double* out = r.out
-    cdef const number* source = data + r.start * stride
-    cdef const number* later
-    if width > 1:
-        ahead = 1 + PREFETCH_BYTES // (width * sizeof(number))
-        for i in range(count):
-            source = data + (r.rows[i] if r.rows else r.start + i) * stride
-            later = data + _later_row(r, i, ahead) * stride
-            if r.shift:
-                _convert_row(source, r.shift, out + i * r.step, width, later)
-            else:
-                _convert_row(source, NULL, out + i * r.step, width, later)
-    elif r.rows:
-        for i in range(count):
-            out[i] = <double> data[r.rows[i] * stride] - shift
-    elif stride == 1:
-        # With many columns in turn, the hardware cannot follow each one into its next tile.
-        for i in range(count * <Py_ssize_t> sizeof(number) // 64):
-            prefetch(<const char*> (source + count) + 64 * i)
-        for i in range(count):
-            out[i] = <double> source[i] - shift
-    else:
-        for i in range(count):
-            out[i] = <double> source[i * stride] - shift
-
-
-cdef void _read(const Strided* x, Request* request) noexcept nogil:
-    if x.kind == FLOAT64:
-        _read_typed(<const double*> x.data, x.step, request)
-    elif x.kind == FLOAT32:
-        _read_typed(<const float*> x.data, x.step, request)
-    elif x.kind == INT8:
-        _read_typed(<const int8_t*> x.data, x.step, request)
-    elif x.kind == INT16:
-        _read_typed(<const int16_t*> x.data, x.step, request)
-    elif x.kind == INT32:
-        _read_typed(<const int32_t*> x.data, x.step, request)
-    elif x.kind == INT64:
-        _read_typed(<const int64_t*> x.data, x.step, request)
-    elif x.kind == UINT8:
-        _read_typed(<const uint8_t*> x.data, x.step, request)
-    elif x.kind == UINT16:
-        _read_typed(<const uint16_t*> x.data, x.step, request)
-    elif x.kind == UINT32:
-        _read_typed(<const uint32_t*> x.data, x.step, request)
-    else:
-        _read_typed(<const uint64_t*> x.data, x.step, request)
+cdef dict modules = sys.modules
 
 
 cdef inline Py_ssize_t _item_size(Kind kind) noexcept nogil:
@@ -127,131 +36,19 @@ cdef inline Py_ssize_t _item_size(Kind kind) noexcept nogil:
     return 1 << (<int> kind - <int> INT8) % 4
 
 
-cdef inline Request _run(Py_ssize_t start, Py_ssize_t count) noexcept nogil:
-    return Request(NULL, start, count, 0, 1, NULL, NULL, 1)
+cdef inline bint _holds_indices(const Strided* x, Py_ssize_t size) noexcept nogil:
+    return (x.kind == INT32 or x.kind == INT64) and (x.step == 1 or size < 2)
 
 
 cdef inline Request _request(Matrix matrix, Py_ssize_t start, Py_ssize_t count) noexcept nogil:
     cdef const Py_ssize_t* rows = matrix.layout.rows
     if not rows:
-        return _run(start, count)
+        return run_of(start, count)
     if not matrix.layout.shuffled and rows[start + count - 1] - rows[start] == count - 1:
-        return _run(rows[start], count)  # ascending rows that span no more than their number
-    cdef Request request = _run(start, count)
+        return run_of(rows[start], count)  # ascending rows that span no more than their number
+    cdef Request request = run_of(start, count)
     request.rows, request.listed = rows + start, matrix.n_rows - start
     return request
-
-
-cdef inline Py_ssize_t _later_row(const Request* r, Py_ssize_t i, Py_ssize_t ahead) noexcept nogil:
-    return r.rows[min(i + ahead, r.listed - 1)] if r.rows else r.start + i + ahead
-
-
-cdef inline void _look_up(
-    const code* codes, const Coded* factor, const Request* r, int32_t* out, Py_ssize_t step
-) noexcept nogil:
-    cdef Py_ssize_t i, stride = factor.codes.step, start = r.start
-    cdef const Py_ssize_t* columns = factor.columns - factor.lowest
-    if r.rows:
-        for i in range(r.count):
-            out[i * step] = columns[codes[r.rows[i] * stride]]
-    else:
-        for i in range(r.count):
-            out[i * step] = columns[codes[(start + i) * stride]]
-
-
-cdef inline Py_ssize_t _index(const Strided* x, Py_ssize_t i) noexcept nogil:
-    return (<const int32_t*> x.data)[i] if x.kind == INT32 else (<const int64_t*> x.data)[i]
-
-
-cdef inline bint _all_within(
-    const code* x, Py_ssize_t stride, Py_ssize_t size, int64_t low, int64_t high
-) noexcept nogil:
-    cdef Py_ssize_t i
-    if size == 0:
-        return True
-    cdef code least = x[0], greatest = x[0]
-    if stride == 1:
-        for i in range(size):
-            least, greatest = min(least, x[i]), max(greatest, x[i])
-    else:
-        for i in range(size):
-            least, greatest = min(least, x[i * stride]), max(greatest, x[i * stride])
-    return low <= least and greatest <= high
-
-
-cdef bint _within(const Strided* x, Py_ssize_t size, int64_t low, int64_t high) noexcept nogil:
-    if x.kind == INT8:
-        return _all_within(<const int8_t*> x.data, x.step, size, low, high)
-    if x.kind == INT16:
-        return _all_within(<const int16_t*> x.data, x.step, size, low, high)
-    if x.kind == INT32:
-        return _all_within(<const int32_t*> x.data, x.step, size, low, high)
-    return x.kind == INT64 and _all_within(<const int64_t*> x.data, x.step, size, low, high)
-
-
-cdef inline Py_ssize_t _count_descents(const code* x, Py_ssize_t size) noexcept nogil:
-    cdef Py_ssize_t i, descents = 0
-    for i in range(1, size):
-        descents += x[i] <= x[i - 1]
-    return descents
-
-
-cdef inline bint _never_falls(const code* x, Py_ssize_t size) noexcept nogil:
-    cdef Py_ssize_t i
-    cdef int falls = 0
-    for i in range(1, size):
-        falls |= x[i] < x[i - 1]
-    return not falls
-
-
-cdef bint _rows_ascend(const Layout* a, Py_ssize_t n_rows) noexcept nogil:
-    # Indices that descend only between rows are sorted and distinct within each.
-    cdef Py_ssize_t i, start, descents, stored = _index(&a.indptr, n_rows)
-    if a.indices.kind == INT32:
-        descents = _count_descents(<const int32_t*> a.indices.data, stored)
-    else:
-        descents = _count_descents(<const int64_t*> a.indices.data, stored)
-    for i in range(n_rows):
-        start = _index(&a.indptr, i)
-        if 0 < start < _index(&a.indptr, i + 1):
-            descents -= _index(&a.indices, start) <= _index(&a.indices, start - 1)
-    return descents == 0
-
-
-cdef inline void _tally(
-    const code* codes, Py_ssize_t stride, Py_ssize_t size, const double* weights, double* totals,
-    Py_ssize_t copy_step,
-) noexcept nogil:
-    # Neighbouring rows add to different copies, so that a run of one code does not wait on itself.
-    cdef Py_ssize_t i
-    for i in range(size):
-        totals[(i & 3) * copy_step + codes[i * stride]] += weights[i] if weights else 1
-
-
-def tally_codes(cnp.ndarray codes not None, int64_t lowest, Py_ssize_t n_codes, weights):
-    """The total weight of each code from `lowest` on."""
-    cdef Strided x
-    cdef Py_ssize_t i, size = len(codes), copies = 4 if n_codes < 1024 else 1
-    cdef Py_ssize_t step = n_codes if copies == 4 else 0
-    describe_vector(codes, size, &x)
-    if not _within(&x, size, lowest, lowest + n_codes - 1):
-        raise IndexError("a factor's code lies outside its levels")
-    cdef const double* w = doubles_or_null(weights, size)
-    cdef cnp.ndarray totals = zeros(copies * n_codes)
-    cdef double* out = data_of(totals) - lowest
-    with nogil:
-        if x.kind == INT8:
-            _tally(<const int8_t*> x.data, x.step, size, w, out, step)
-        elif x.kind == INT16:
-            _tally(<const int16_t*> x.data, x.step, size, w, out, step)
-        elif x.kind == INT32:
-            _tally(<const int32_t*> x.data, x.step, size, w, out, step)
-        else:
-            _tally(<const int64_t*> x.data, x.step, size, w, out, step)
-    out = data_of(totals)
-    for i in range(n_codes, copies * n_codes):
-        out[i % n_codes] += out[i]
-    return totals[:n_codes]
 
 
 @cython.final
@@ -264,11 +61,12 @@ cdef class Matrix:
         column after the numeric ones. Later factors have later columns.
     sparse: the indptr, indices and values of a CSR matrix.
     n_indexed: the number of level or sparse columns.
+    read_once: check the sparse indices as rows are read, which saves a pass over them.
     """
 
     def __init__(
         self, Py_ssize_t n_rows, numeric=None, list factors=None, tuple sparse=None,
-        Py_ssize_t n_indexed=0,
+        Py_ssize_t n_indexed=0, bint read_once=False,
     ):
         if self.source is not None or n_rows < 0 or not 0 <= n_indexed <= INT32_MAX:
             raise ValueError("invalid matrix size")
@@ -283,17 +81,33 @@ cdef class Matrix:
         if factors:
             self._set_factors(factors)
         if sparse:
-            self._set_sparse(sparse)
+            self._set_sparse(sparse, read_once)
 
     @staticmethod
-    cdef Matrix of_array(cnp.ndarray array):
-        """Matrix(len(array), array), without the cost of a call through Python."""
+    cdef Matrix of_plain(object X, Py_ssize_t width):
+        """For an array or CSR matrix this wide, if it can be read as it is, and else None.
+
+        It is the short cut of small predictions, and leaves it to others to name any fault.
+        """
         cdef Matrix matrix = Matrix.__new__(Matrix)
-        matrix.source = (array, None, None)
-        matrix.owns_layout = True
-        matrix.n_rows = cnp.PyArray_DIM(array, 0)
-        matrix._set_numeric(array)
-        matrix.n_columns = matrix.n_dense
+        matrix.owns_layout, matrix.n_dense, matrix.n_columns = True, 1, 1 + width
+        try:
+            if cnp.PyArray_CheckExact(X):
+                if cnp.PyArray_NDIM(X) != 2 or cnp.PyArray_DIM(X, 1) != width:
+                    return None
+                matrix.source, matrix.n_rows = (X, None, None), cnp.PyArray_DIM(X, 0)
+                matrix._set_numeric(X)
+                return matrix
+            scipy = modules.get("scipy.sparse")
+            if scipy is None or not (type(X) is scipy.csr_matrix or type(X) is scipy.csr_array):
+                return None
+            matrix.n_rows, found = X.shape
+            matrix.source = None, None, (X.indptr, X.indices, X.data)
+            if found != width:
+                return None
+            matrix._set_sparse(matrix.source[2], True)
+        except (TypeError, ValueError):
+            return None
         return matrix
 
     def __dealloc__(self):
@@ -346,16 +160,16 @@ cdef class Matrix:
             describe_vector(codes, self.n_rows, &factor.codes)
             factor.lowest = lowest
             factor.columns = indices_below(columns, self.n_columns - self.n_dense)
-            if not _within(&factor.codes, self.n_rows, lowest, lowest + len(columns) - 1):
+            if not within(&factor.codes, 0, self.n_rows, lowest, lowest + len(columns) - 1):
                 raise IndexError("a factor's code lies outside its levels")
             self.layout.n_factors += 1
         self.entries_per_row = self.layout.n_factors
         return 0
 
-    cdef int _set_sparse(self, tuple sparse) except -1:
+    cdef int _set_sparse(self, tuple sparse, bint read_once) except -1:
         cdef Layout* a = &self.layout
         indptr, indices, values = sparse
-        cdef Py_ssize_t stored = len(values)
+        cdef Py_ssize_t stored = len(values), width = self.n_columns - self.n_dense
         if len(indptr) != self.n_rows + 1:
             raise ValueError(f"indptr has {len(indptr)} values where {self.n_rows + 1} are due")
         if len(indices) != stored:
@@ -363,18 +177,15 @@ cdef class Matrix:
         describe_vector(indptr, self.n_rows + 1, &a.indptr)
         describe_vector(indices, stored, &a.indices)
         describe_vector(values, stored, &a.values)
-        for array in (indptr, indices):
-            if array.dtype not in (np.int32, np.int64) or not array.flags.c_contiguous:
-                raise ValueError("indptr and indices must be contiguous int32 or int64")
-        if _index(&a.indptr, 0) != 0 or not 0 <= _index(&a.indptr, self.n_rows) <= stored:
+        if not (_holds_indices(&a.indptr, self.n_rows + 1) and _holds_indices(&a.indices, stored)):
+            raise ValueError("indptr and indices must be contiguous int32 or int64")
+        if index_at(&a.indptr, 0) != 0 or not 0 <= index_at(&a.indptr, self.n_rows) <= stored:
             raise ValueError(f"indptr must run from 0 to at most the {stored} stored values")
-        stored = _index(&a.indptr, self.n_rows)
-        if not _within(&a.indices, stored, 0, self.n_columns - self.n_dense - 1):
-            raise ValueError(f"an index lies outside 0..{self.n_columns - self.n_dense - 1}")
-        if not (
-            _never_falls(<const int32_t*> a.indptr.data, self.n_rows + 1) if a.indptr.kind == INT32
-            else _never_falls(<const int64_t*> a.indptr.data, self.n_rows + 1)
-        ):
+        stored = index_at(&a.indptr, self.n_rows)
+        a.unchecked_width = width if read_once else -1
+        if not (read_once or within(&a.indices, 0, stored, 0, width - 1)):
+            raise ValueError(f"an index lies outside 0..{width - 1}")
+        if not never_falls(&a.indptr, self.n_rows + 1):
             raise ValueError(f"indptr decreases after position {np.argmax(np.diff(indptr) < 0)}")
         self.entries_per_row = stored / <double> max(self.n_rows, 1)
         a.sparse, self.values = True, values
@@ -402,7 +213,8 @@ cdef class Matrix:
     def take(self, rows):
         """A view of some rows, listed in ascending order."""
         cdef Matrix view = self.shuffled(rows)
-        if _count_descents(<const int64_t*> view.layout.rows, view.n_rows):
+        cdef Strided listed = Strided(<const char*> view.layout.rows, 1, INT64)
+        if count_descents(&listed, view.n_rows):
             raise ValueError("rows must ascend")
         view.layout.shuffled = False
         return view
@@ -425,7 +237,9 @@ cdef class Matrix:
         """Whether the columns of every sparse row ascend. Products need no such look."""
         cdef Matrix root = self._root()
         if root.is_canonical is None:
-            root.is_canonical = not root.layout.sparse or _rows_ascend(&root.layout, root.n_rows)
+            root.is_canonical = not root.layout.sparse or rows_ascend(
+                &root.layout.indptr, &root.layout.indices, root.n_rows
+            )
         return root.is_canonical
 
     def pattern(self):
@@ -457,6 +271,12 @@ cdef class Matrix:
         )
         view.n_rows, view.rows = self.n_rows, self.rows
         view.layout.rows, view.layout.shuffled = self.layout.rows, self.layout.shuffled
+        return view
+
+    def entries_alone(self):
+        """A view of the ones, and then the levels or sparse columns."""
+        cdef Matrix view = self.shifted(None)
+        view.n_columns, view.n_dense, view.by_rows = self.n_columns - self.n_dense + 1, 1, False
         return view
 
     def shifted(self, shift):
@@ -493,6 +313,15 @@ cdef class Matrix:
             data_of(shift)[j] = median if isfinite(median) else 0
         return self.shifted(shift)
 
+    cdef bint lies_ready(self) noexcept nogil:
+        """Whether all rows' numeric columns are float64 that vectors can load where they lie."""
+        cdef Py_ssize_t j
+        cdef const Strided* numeric = self.layout.numeric
+        for j in range(1 if self.by_rows else self.n_dense - 1):
+            if numeric[j].kind != FLOAT64 or not (self.by_rows or numeric[j].step == 1):
+                return False
+        return self.layout.rows == NULL
+
     cdef void read_dense(
         self, Py_ssize_t start, Py_ssize_t count, double* out, Py_ssize_t step
     ) noexcept nogil:
@@ -503,11 +332,11 @@ cdef class Matrix:
         if self.by_rows:
             request.width, request.out, request.step = self.n_dense - 1, out + 1, step
             request.shift = shift + 1 if shift else NULL
-            _read(self.layout.numeric, &request)
+            read_values(self.layout.numeric, &request)
             return
         for j in range(1, self.n_dense):
             request.out, request.shift = out + j * step, shift + j if shift else NULL
-            _read(&self.layout.numeric[j - 1], &request)
+            read_values(&self.layout.numeric[j - 1], &request)
 
     cdef void read_column(
         self, Py_ssize_t j, Py_ssize_t start, Py_ssize_t count, double* out
@@ -518,85 +347,11 @@ cdef class Matrix:
         if self.by_rows:
             column.data += (j - 1) * _item_size(column.kind)
         request.out, request.shift = out, self.layout.shift + j if self.layout.shift else NULL
-        _read(&column, &request)
+        read_values(&column, &request)
 
-    cdef int read_entries(self, Py_ssize_t start, Py_ssize_t count, Entries* out) noexcept nogil:
-        """Fill in the factor or sparse part of some rows. Returns -1 if memory runs out."""
+    cdef int read_entries(self, Py_ssize_t start, Py_ssize_t count, Entries* out) except -1 nogil:
+        """Fill in the factor or sparse part of some rows."""
         cdef Request request = _request(self, start, count)
         if self.layout.sparse:
-            return _read_sparse(&self.layout, &request, out)
-        return _read_factors(&self.layout, &request, out)
-
-
-cdef int _reserve(Entries* out, Py_ssize_t size) noexcept nogil:
-    """Make room for `size` values and as many columns. Returns 1 if the buffer is new."""
-    if size <= out.capacity and out.buffer:
-        return 0
-    release(out.buffer)
-    out.capacity = size + size // 2
-    out.buffer = allocate(2 * out.capacity)
-    if out.buffer == NULL:
-        return -1
-    return 1
-
-
-cdef int _read_factors(const Layout* a, const Request* request, Entries* out) noexcept nogil:
-    cdef Py_ssize_t i, width = a.n_factors
-    cdef int fresh = _reserve(out, request.count * width)
-    if fresh < 0:
-        return -1
-    if fresh:  # the first tile is the tallest, and these are the same in all
-        for i in range(out.capacity):
-            out.buffer[i] = 1
-        for i in range(request.count):
-            out.starts[i], out.stops[i] = i * width, (i + 1) * width
-    cdef int32_t* columns = <int32_t*> (out.buffer + out.capacity)
-    cdef const Coded* factor
-    out.values, out.columns, out.width = out.buffer, columns, width
-    for i in range(width):
-        factor = &a.factors[i]
-        if factor.codes.kind == INT8:
-            _look_up(<const int8_t*> factor.codes.data, factor, request, columns + i, width)
-        elif factor.codes.kind == INT16:
-            _look_up(<const int16_t*> factor.codes.data, factor, request, columns + i, width)
-        elif factor.codes.kind == INT32:
-            _look_up(<const int32_t*> factor.codes.data, factor, request, columns + i, width)
-        else:
-            _look_up(<const int64_t*> factor.codes.data, factor, request, columns + i, width)
-    return 0
-
-
-cdef int _read_sparse(const Layout* a, const Request* request, Entries* out) noexcept nogil:
-    cdef Py_ssize_t i, t, row, size = 0
-    for i in range(request.count):
-        row = request.rows[i] if request.rows else request.start + i
-        out.starts[i], out.stops[i] = _index(&a.indptr, row), _index(&a.indptr, row + 1)
-        size += out.stops[i] - out.starts[i]
-    cdef bint plain_values = a.values.kind == FLOAT64 and a.values.step == 1
-    if plain_values and a.indices.kind == INT32:
-        out.values, out.columns = <const double*> a.values.data, <const int32_t*> a.indices.data
-        return 0
-
-    if _reserve(out, size) < 0:
-        return -1
-    cdef int32_t* columns = <int32_t*> (out.buffer + out.capacity)
-    cdef Request run
-    cdef Py_ssize_t first = 0, last, filled = 0
-    out.values, out.columns = out.buffer, columns
-    while first < request.count:
-        # Rows that follow one another in memory are converted together.
-        last = first if request.rows else request.count - 1
-        run = _run(out.starts[first], out.stops[last] - out.starts[first])
-        run.out = out.buffer + filled
-        _read(&a.values, &run)
-        if a.indices.kind == INT32:
-            for t in range(run.count):
-                columns[filled + t] = (<const int32_t*> a.indices.data)[run.start + t]
-        else:
-            for t in range(run.count):
-                columns[filled + t] = (<const int64_t*> a.indices.data)[run.start + t]
-        for i in range(first, last + 1):
-            out.starts[i] += filled - run.start
-            out.stops[i] += filled - run.start
-        first, filled = last + 1, filled + run.count
-    return 0
+            return read_sparse(&self.layout, &request, out)
+        return read_factors(&self.layout, &request, out)

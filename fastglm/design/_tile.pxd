@@ -1,5 +1,6 @@
 from fastglm.core._blocks cimport Panel
-from fastglm.design._matrix cimport Entries, Matrix
+from fastglm.design._matrix cimport Matrix
+from fastglm.design._reading cimport Entries
 
 
 cdef struct PerColumn:
@@ -14,6 +15,10 @@ cdef class Tile:
     # Arrays with a value per row are laid out (k, capacity).
     cdef Py_ssize_t count, most_rows, capacity
     cdef bint by_rows, has_entries
+    # Set before `prepare`, for only Xb and X'r, with k = 1 and a matrix that lies ready. The
+    # numeric columns are then not copied, and `first` is where the tile starts.
+    cdef bint in_place
+    cdef Py_ssize_t first
     cdef Panel dense, weighted
     cdef Entries entries
     cdef double* row_values

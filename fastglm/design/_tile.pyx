@@ -5,13 +5,19 @@ cimport numpy as cnp
 from cpython.exc cimport PyErr_CheckSignals
 from libc.math cimport isfinite
 
+from fastglm.backends._turns cimport give_turn, take_turn
 from fastglm.core._arrays cimport (
-    allocate, data_of, doubles, indices_below, release, writable_doubles, zeros,
+    Strided, allocate, data_of, doubles, indices_below, release, writable_doubles, zeros,
 )
 from fastglm.core._blocks cimport Panel, add_inner_products, add_outer_products, moved, panel
-from fastglm.core._vector cimport LANES, at_least, at_most, load, padded, splat, store, transpose
+from fastglm.core._vector cimport (
+    LANES, at_least, at_most, lane_sum, load, padded, splat, store, transpose, vec,
+)
 from fastglm.design._entries cimport (
     GATHER, GRAM, SCATTER, SCATTER_SQUARES, Operands, add_entries, gather_many, scatter_many,
+)
+from fastglm.design._in_place cimport (
+    add_by_columns, add_by_rows, add_transposed_by_columns, add_transposed_by_rows,
 )
 from fastglm.design._matrix cimport Matrix
 
@@ -19,6 +25,7 @@ cnp.import_array()
 
 cdef enum:
     GRAM_ROWS = 64
+    ROWS_IN_PLACE = 512
 
 
 cdef Py_ssize_t _rows_per_tile(Matrix matrix, Py_ssize_t k, bint gram) noexcept:
@@ -49,7 +56,12 @@ cdef class Tile:
         self.matrix, self.k = matrix, k
         self.n_dense, self.width = matrix.n_dense, padded(matrix.n_dense)
         self.by_rows, self.has_entries = matrix.by_rows, matrix.entries_per_row > 0
-        cdef Py_ssize_t i, rows = min(_rows_per_tile(matrix, k, gram), max(n_rows, 1))
+        cdef Py_ssize_t i, rows = _rows_per_tile(matrix, k, gram)
+        if self.in_place:
+            # Long rows stay few, to be in cache for a second product.
+            rows = max(rows & ~7, 8) if matrix.by_rows else ROWS_IN_PLACE
+            self.n_dense = self.width = 0
+        rows = min(rows, max(n_rows, 1))
         self.most_rows, self.capacity = rows, padded(rows)
         # The odd cache line keeps columns out of each other's cache sets.
         cdef Py_ssize_t step = self.width if self.by_rows else self.capacity | 8
@@ -67,7 +79,7 @@ cdef class Tile:
         self.entries.starts = <Py_ssize_t*> self._claim(entry_rows)
         self.entries.stops = <Py_ssize_t*> self._claim(entry_rows)
         self.row_values = self._claim(entry_rows * padded(k))
-        for i in range(rows):
+        for i in range(0 if self.in_place else rows):
             self.dense.data[i * step if self.by_rows else i] = 1
         return 0
 
@@ -98,17 +110,19 @@ cdef class Tile:
 
     cdef int read(self, Py_ssize_t start, Py_ssize_t stop) except -1 nogil:
         """Read as many of these rows as fit, and set `count`."""
-        self.count = min(self.most_rows, stop - start)
-        self.matrix.read_dense(start, self.count, self.dense.data, self.dense.step)
-        if self.has_entries and self.matrix.read_entries(start, self.count, &self.entries) < 0:
-            with gil:
-                raise MemoryError()
+        self.first, self.count = start, min(self.most_rows, stop - start)
+        if not self.in_place:
+            self.matrix.read_dense(start, self.count, self.dense.data, self.dense.step)
+        if self.has_entries:
+            self.matrix.read_entries(start, self.count, &self.entries)
         return 0
 
     cdef void add_product(self, PerColumn coef, double* out) noexcept nogil:
         # out[c, i] += sum over j of x[i, j] coef[j, c]
         cdef Panel eta = panel(out, self.capacity)
-        if self.by_rows:
+        if self.in_place:
+            _add_in_place(self.matrix, self.first, self.count, coef.whole, out)
+        elif self.by_rows:
             add_inner_products(eta, coef.dense, self.dense, self.k, self.count, self.width, 1)
         else:
             add_outer_products(
@@ -116,7 +130,7 @@ cdef class Tile:
             )
         if not self.has_entries:
             return
-        cdef const double* indexed = coef.whole + self.n_dense * self.k
+        cdef const double* indexed = coef.whole + self.matrix.n_dense * self.k
         if self.k == 1:
             add_entries(GATHER, &self.entries, _operands(self, indexed, eta))
         else:
@@ -132,7 +146,9 @@ cdef class Tile:
         if squared:
             for i in range(self.dense.step * (self.count if self.by_rows else self.n_dense)):
                 self.dense.data[i] *= self.dense.data[i]
-        if self.by_rows:
+        if self.in_place:
+            _add_transposed_in_place(self.matrix, self.first, self.count, r, sums.whole)
+        elif self.by_rows:
             add_outer_products(
                 sums.dense, residual, 1, self.dense, self.k, self.width, self.count, False
             )
@@ -143,7 +159,7 @@ cdef class Tile:
             )
         if not self.has_entries:
             return
-        cdef double* indexed = sums.whole + self.n_dense * self.k
+        cdef double* indexed = sums.whole + self.matrix.n_dense * self.k
         if self.k > 1:
             scatter_many(
                 &self.entries, self.count, residual, self.k, self.row_values, indexed, squared
@@ -176,6 +192,44 @@ cdef class Tile:
             first += count
         if self.has_entries:
             add_entries(GRAM, &self.entries, _operands(self, weights, moved(out, n_dense, 0)))
+
+
+cdef void _add_in_place(
+    Matrix matrix, Py_ssize_t start, Py_ssize_t count, const double* coef, double* out
+) noexcept nogil:
+    cdef const Strided* x = matrix.layout.numeric
+    cdef const double* shift = matrix.layout.shift + 1 if matrix.layout.shift else NULL
+    cdef Py_ssize_t i, width = matrix.n_dense - 1
+    cdef const double* rows = <const double*> x.data + start * x.step if matrix.by_rows else NULL
+    # Summed apart from any offset, as a copied tile's are, so that both give the same bits.
+    cdef double sums[ROWS_IN_PLACE]
+    for i in range(padded(count)):
+        sums[i] = coef[0]
+    if not matrix.by_rows:
+        add_by_columns(x, start, count, width, shift, coef + 1, sums)
+    elif shift:
+        add_by_rows(rows, x.step, count, width, shift, coef + 1, sums)
+    else:
+        add_by_rows(rows, x.step, count, width, NULL, coef + 1, sums)
+    for i in range(count):
+        out[i] += sums[i]
+
+
+cdef void _add_transposed_in_place(
+    Matrix matrix, Py_ssize_t start, Py_ssize_t count, const double* r, double* out
+) noexcept nogil:
+    cdef const Strided* x = matrix.layout.numeric
+    cdef const double* shift = matrix.layout.shift + 1 if matrix.layout.shift else NULL
+    cdef Py_ssize_t i, width = matrix.n_dense - 1
+    cdef const double* rows = <const double*> x.data + start * x.step if matrix.by_rows else NULL
+    cdef vec total = splat(0)
+    for i in range(padded(count) // LANES):
+        total = total + load(r + i * LANES)
+    out[0] += lane_sum(total)
+    if matrix.by_rows:
+        add_transposed_by_rows(rows, x.step, count, width, shift, r, out + 1)
+    else:
+        add_transposed_by_columns(x, start, count, width, shift, r, out + 1)
 
 
 cdef inline void _turn(Panel x, Py_ssize_t n_columns, Py_ssize_t count, Panel out) noexcept nogil:
@@ -223,6 +277,7 @@ def read_rows(Matrix matrix not None, Py_ssize_t start, Py_ssize_t stop):
     cdef cnp.ndarray result = zeros(n_rows * width)
     cdef double* row = data_of(result)
     with nogil:
+        give_turn()
         while start < stop:
             tile.read(start, stop)
             for i in range(tile.count):
@@ -233,6 +288,7 @@ def read_rows(Matrix matrix not None, Py_ssize_t start, Py_ssize_t stop):
                         row[tile.n_dense + tile.entries.columns[t]] += tile.entries.values[t]
                 row += width
             start += tile.count
+        take_turn()
     return result.reshape(n_rows, width)
 
 
@@ -244,10 +300,12 @@ def add_transposed_product(
     cdef Py_ssize_t i, c, k = len(values), n_rows = matrix.n_rows
     cdef const double* given = doubles(values, k * n_rows)
     cdef Tile tile = Tile.__new__(Tile)
+    tile.in_place = k == 1 and matrix.lies_ready()
     tile.prepare(matrix, k, stop - start, False, 1, 1)
     cdef PerColumn sums = tile.per_column(writable_doubles(out, matrix.n_columns * k), False)
     cdef double* r = tile.per_row()
     with nogil:
+        give_turn()
         while start < stop:
             tile.read(start, stop)
             for c in range(k):
@@ -258,6 +316,7 @@ def add_transposed_product(
             tile.add_transposed(r, sums, False)
             start += tile.count
         tile.flush(sums)
+        take_turn()
 
 
 def add_rows_by_group(Matrix matrix not None, values, groups, out):
@@ -317,6 +376,7 @@ def widen_ranges(Matrix matrix not None, groups, ranges, Py_ssize_t start, Py_ss
     cdef double* out = writable_doubles(ranges, 3 * size)
     cdef double* row
     with nogil:
+        give_turn()
         while start < stop:
             tile.read(start, stop)
             for i in range(tile.count):
@@ -331,6 +391,7 @@ def widen_ranges(Matrix matrix not None, groups, ranges, Py_ssize_t start, Py_ss
                     for t in range(tile.entries.starts[i], tile.entries.stops[i]):
                         _widen(row + tile.entries.columns[t], size, tile.entries.values[t])
             start, group = start + tile.count, group + tile.count
+        take_turn()
 
 
 cdef inline void _widen_vector(double* cell, Py_ssize_t step, const double* x) noexcept nogil:

@@ -11,7 +11,7 @@ import numpy as np
 from fastglm.backends.parts import Parts, Whole, each
 from fastglm.core.errors import InputTypeError
 from fastglm.core.types import Floats
-from fastglm.design._matrix import tally_codes
+from fastglm.design._codes import tally_codes
 from fastglm.design.factors import (
     Factor,
     learn_factor,

@@ -10,7 +10,7 @@ import numpy as np
 from fastglm.core.checks import is_missing
 from fastglm.core.errors import InputError, ParameterError, listing, shown
 from fastglm.core.types import Array, Floats, Indices
-from fastglm.design._matrix import tally_codes
+from fastglm.design._codes import tally_codes
 from fastglm.design.tables import Coded
 
 # What `Matrix` takes for a factor: codes, the lowest code, and each code's column.

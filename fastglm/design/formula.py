@@ -9,7 +9,7 @@ import numpy as np
 from fastglm.core.checks import as_floats, is_missing
 from fastglm.core.errors import InputError, ParameterError, shown
 from fastglm.core.types import Array, ColumnKey, Floats, Indices, Mask
-from fastglm.design._matrix import tally_codes
+from fastglm.design._codes import tally_codes
 from fastglm.design.expressions import Node, Source, columns_in, evaluate
 from fastglm.design.factors import Factor
 from fastglm.design.missing import incomplete_rows
@@ -109,6 +109,9 @@ class FormulaTable:
                 values = code_values(values) if is_text else np.atleast_2d(values)
             self.values[text] = values
         return self.values[text]
+
+    def doubtful_columns(self) -> range:
+        return range(self.n_columns)
 
     def kind(self, column: int) -> ColumnKind:
         outputs = self.formula.outputs

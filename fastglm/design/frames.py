@@ -41,6 +41,9 @@ class FrameTable:
     def _series(self, column: int) -> nw.Series[Any]:
         return self.frame.get_column(self.names[column])
 
+    def doubtful_columns(self) -> Sequence[int]:
+        return range(self.n_columns)
+
     def kind(self, column: int) -> ColumnKind:
         dtype = self._series(column).dtype
         if dtype.is_numeric():

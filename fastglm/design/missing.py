@@ -8,7 +8,7 @@ import numpy as np
 
 from fastglm.core.checks import is_missing, is_sparse
 from fastglm.core.types import Array, Floats, Mask
-from fastglm.design._matrix import tally_codes
+from fastglm.design._codes import tally_codes
 from fastglm.design.tables import Coded, Table
 
 

@@ -26,9 +26,12 @@ KIND_OF_CONTENT: dict[str, ColumnKind] = {
 }
 # Up to this many of a factor's levels are listed at once, which is quicker than picking some.
 FEW_LEVELS = 64
+MOST_RECENT = 16
+
+_recent: dict[tuple[int, int], tuple[Any, list[str]]] = {}
 
 
-def _storage(frame: Any) -> tuple[list[Any], list[int], list[int]]:
+def _storage(frame: Any) -> tuple[list[Any], Indices, Indices]:
     """pandas' own arrays, and for each column which one holds it and in which row.
 
     A Series costs 10 us, more than a short column's arithmetic. These names are private, so a
@@ -36,10 +39,9 @@ def _storage(frame: Any) -> tuple[list[Any], list[int], list[int]]:
     """
     try:
         manager = frame._mgr
-        arrays = [block.values for block in manager.blocks]
-        return arrays, manager.blknos.tolist(), manager.blklocs.tolist()
+        return [block.values for block in manager.blocks], manager.blknos, manager.blklocs
     except AttributeError:
-        return [None], [0] * frame.shape[1], []
+        return [None], (zeros := np.zeros(frame.shape[1], np.intp)), zeros
 
 
 def _is_plain(values: Any) -> bool:
@@ -51,11 +53,33 @@ def _listed(values: Any) -> list[Any]:
     return (values.to_numpy(object) if values.dtype.type is str else values).tolist()
 
 
+def _is_arrow_text(values: Any) -> bool:
+    return values.dtype.type is str and getattr(values.dtype, "storage", None) == "pyarrow"
+
+
+def _distinct_texts(values: Any) -> list[str]:
+    """Names or levels. Batches repeat them, and Arrow compares text faster than it lists it."""
+    texts = values.__arrow_array__()
+    earlier = _recent.get(key := (len(texts), texts.get_total_buffer_size()))
+    if earlier is None or not texts.equals(earlier[0]):
+        check_distinct(listed := _listed(values))
+        if len(_recent) >= MOST_RECENT:
+            _recent.clear()
+        earlier = _recent[key] = texts, listed
+    return earlier[1]
+
+
+def _names(columns: Any) -> list[Any]:
+    if _is_arrow_text(columns):
+        return _distinct_texts(columns.array)
+    check_distinct(names := _listed(columns))
+    return names
+
+
 class PandasTable:
     def __init__(self, frame: Any) -> None:
         self.frame = frame
-        self.names = _listed(frame.columns)
-        check_distinct(self.names)
+        self.names = _names(frame.columns)
         self.keys: Sequence[ColumnKey] | None = self.names
         self.n_rows, self.n_columns = len(frame), len(self.names)
         self._arrays, self._array_of, self._row_of = _storage(frame)
@@ -73,6 +97,11 @@ class PandasTable:
             series = self.frame[self.names[column]]
             self._columns[column] = series.values if series.dtype.kind != "M" else series.array
         return self._columns[column]
+
+    def doubtful_columns(self) -> Sequence[int]:
+        if all(self._plain):
+            return ()
+        return np.logical_not(self._plain)[self._array_of].nonzero()[0].tolist()
 
     def kind(self, column: int) -> ColumnKind:
         if self._plain[self._array_of[column]]:
@@ -124,7 +153,10 @@ class PandasTable:
         def take(places: Indices) -> list[Any]:
             if len(levels) > FEW_LEVELS:
                 return _listed(levels.take(places))
-            return list(map(_listed(levels).__getitem__, places.tolist()))
+            listed = (
+                _distinct_texts(levels) if declared and _is_arrow_text(levels) else _listed(levels)
+            )
+            return list(map(listed.__getitem__, places.tolist()))
 
         return coded_with_missing(codes, len(levels), take, declared)
 
@@ -132,11 +164,11 @@ class PandasTable:
         if len(columns) and self._plain[number := self._array_of[columns[0]]]:
             # Neighbours in the frame are often just the rows of one array.
             whole, first = self._arrays[number], columns[0]
-            span = slice(first, first + len(whole))
+            span, run = slice(first, first + len(whole)), range(first, first + len(whole))
             if (
-                list(columns) == list(range(span.start, span.stop))
-                and self._array_of[span] == [number] * len(whole)
-                and self._row_of[span] == list(range(len(whole)))
+                (columns == run or list(columns) == list(run))
+                and not np.count_nonzero(self._array_of[span] - number)
+                and not np.count_nonzero(self._row_of[span] - np.arange(len(whole)))
             ):
                 return as_numbers(whole.T, "X")
         return [self.numbers(column) for column in columns]

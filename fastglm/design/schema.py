@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from itertools import filterfalse
 from numbers import Integral
 from typing import Any, NamedTuple, NoReturn
 
@@ -108,27 +109,30 @@ class Schema:
         """The matrix columns that a fit uses, in the order of the user's columns."""
         if self.is_numeric:
             return np.arange(0 if intercept else 1, 1 + len(self.numeric))
-        parts = self._columns_by_position()
+        positions, used = self._positions(), np.ones(self.n_columns, bool)
+        used[0] = intercept
         if drop_base:
-            parts.update(dict.fromkeys(self.held, ()))
-            for number, factor in enumerate(self.factors):
+            if self.held:
+                used[np.isin(positions, self.held)] = False
+            for number, span in enumerate(self.level_columns()):
                 # Without an intercept the first factor takes its place, as in R.
                 if intercept or number > 0 or self.terms is not None:
-                    parts[factor.position] = np.delete(parts[factor.position], factor.bases)
-        spans = [range(intercept), *(parts[position] for position in sorted(parts))]
-        return np.concatenate([np.asarray(span, dtype=np.intp) for span in spans])
+                    used[span.start : span.stop][self.factors[number].bases] = False
+        order = positions.argsort(kind="stable")
+        return order[used[order]]
 
-    def _columns_by_position(self) -> dict[int, Any]:
-        parts: dict[int, Any] = {position: [j] for j, position in enumerate(self.numeric, start=1)}
-        for j, number in enumerate(self.flagged, start=1 + len(self.numeric)):
-            parts[self.numeric[number]].append(j)
-        for factor, span in zip(self.factors, self.level_columns(), strict=True):
-            parts[factor.position] = np.arange(span.start, span.stop)
-        return parts
+    def _positions(self) -> Indices:
+        """Where in X each matrix column comes from; -1 for the ones."""
+        others = [self.numeric[number] for number in self.flagged]
+        for factor in self.factors:
+            others += [factor.position] * len(factor.levels)
+        return np.array([-1, *self.numeric, *others], np.intp)
 
     def term_columns(self) -> list[Term]:
         """The terms in order, with their matrix columns."""
-        parts = self._columns_by_position()
+        parts: dict[int, list[int]] = {}
+        for j, position in enumerate(self._positions()[1:].tolist(), start=1):
+            parts.setdefault(position, []).append(j)
         terms = self.terms
         if terms is None:
             terms = [Term(self.key(at), [at], [self.key(at)]) for at in sorted(parts)]
@@ -266,12 +270,12 @@ def learn_schema(
     n_levels = 0
     if keys is not None or roles or categorical is not None:
         listed = listed_factors(table, categorical, roles)
-        numeric = schema.numeric = []
-        for position in sorted(set(range(table.n_columns)) - set(roles.values())):
+        others = set(roles.values())
+        for position in sorted({*listed, *table.doubtful_columns()} - others):
             kind = "category" if position in listed else table.kind(position)
             if kind == "number":
-                numeric.append(position)
                 continue
+            others.add(position)
             name = schema.label(position)
             if kind == "date":
                 refuse_dates(name)
@@ -282,6 +286,7 @@ def learn_schema(
             factors.append(factor)
             lookups.append(lookup)
             n_levels += len(factor.levels)
+        numeric = schema.numeric = positions_without(others, table.n_columns)
     if base_levels is not None:
         set_bases({schema.key(factor.position): factor for factor in factors}, base_levels)
     block = table.block(numeric)
@@ -291,6 +296,13 @@ def learn_schema(
         schema.fills = Fills.of(tally_known(block, weights))
         block = schema.fills.apply(block)
     return schema, _assemble(table.n_rows, block, lookups * (table.n_rows > 0), n_levels, True)
+
+
+def positions_without(others: set[int], count: int) -> Positions:
+    """A range where that will do, since a range compares at once."""
+    if not others or min(others) == count - len(others):
+        return range(count - len(others))
+    return list(filterfalse(others.__contains__, range(count)))
 
 
 def listed_factors(table: Table, categorical: Any, roles: dict[str, int]) -> set[int]:
@@ -313,4 +325,4 @@ def _assemble(
     from fastglm.design.sparse import canonical_matrix, compressed_matrix
 
     # Squares of a row's values need each column once; products with it do not.
-    return canonical_matrix(block) if for_fit else compressed_matrix(block)
+    return canonical_matrix(block) if for_fit else compressed_matrix(block, read_once=True)

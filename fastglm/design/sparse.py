@@ -6,14 +6,10 @@ from typing import Any
 import numpy as np
 
 from fastglm.core.checks import as_numbers
-from fastglm.core.errors import InputError, ParameterError
+from fastglm.core.errors import ParameterError, broken_sparse_matrix
 from fastglm.core.types import Array, ColumnKey
 from fastglm.design._matrix import Matrix
 from fastglm.design.tables import Coded, ColumnKind, refuse_shape
-
-
-def _broken(error: Exception) -> InputError:
-    return InputError(f"X is a broken sparse matrix: {error}. Build it again.")
 
 
 def _readable(indices: Array) -> Array:
@@ -21,15 +17,15 @@ def _readable(indices: Array) -> Array:
     return indices if indices.flags.aligned else indices.copy()
 
 
-def compressed_matrix(X: Any) -> Matrix:
+def compressed_matrix(X: Any, read_once: bool = False) -> Matrix:
     """A CSR matrix, or the transpose of a CSC one, read in place."""
     n_rows, n_columns = X.shape if X.format == "csr" else X.shape[::-1]
     values = as_numbers(X.data, "X")
     try:
         arrays = (_readable(X.indptr), _readable(X.indices), values)
-        return Matrix(n_rows, sparse=arrays, n_indexed=n_columns)
+        return Matrix(n_rows, None, None, arrays, n_columns, read_once)
     except (TypeError, ValueError) as error:
-        raise _broken(error) from error
+        raise broken_sparse_matrix(error) from error
 
 
 def canonical_matrix(X: Any) -> Matrix:
@@ -55,7 +51,7 @@ def _as_csr(X: Any) -> Any:
             X.check_format(full_check=True)
         return X.tocsr()
     except ValueError as error:
-        raise _broken(error) from error
+        raise broken_sparse_matrix(error) from error
 
 
 class SparseTable:
@@ -65,6 +61,9 @@ class SparseTable:
         self.csr = _as_csr(X)
         self.n_rows, self.n_columns = (int(size) for size in X.shape)
         self.keys: Sequence[ColumnKey] | None = None
+
+    def doubtful_columns(self) -> Sequence[int]:
+        return ()
 
     def kind(self, column: int) -> ColumnKind:
         return "number"

@@ -43,6 +43,9 @@ class Table(Protocol):
     @property
     def keys(self) -> Sequence[ColumnKey] | None: ...
 
+    def doubtful_columns(self) -> Sequence[int]:
+        """All the others hold numbers, which saves asking the `kind` of each."""
+
     def kind(self, column: int) -> ColumnKind: ...
 
     def numbers(self, column: int) -> Array: ...
@@ -97,6 +100,9 @@ class ArrayTable:
         self.array = array
         self.n_rows, self.n_columns = array.shape
         self.keys: Sequence[ColumnKey] | None = None
+
+    def doubtful_columns(self) -> Sequence[int]:
+        return ()
 
     def kind(self, column: int) -> ColumnKind:
         return "number"

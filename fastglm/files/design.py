@@ -70,7 +70,7 @@ POSITIONS = OrNone(Converted(Places("positions?", distinct=True), np.ndarray.tol
 
 
 def listed_positions(schema: Schema) -> Any:
-    return None if type(schema.numeric) is range else schema.numeric
+    return None if schema.numeric == range(schema.n_inputs) else list(schema.numeric)
 
 
 def _schema(count: int, names: Any, numeric: Any, imputed: Fills | None, **fields: Any) -> Schema:

@@ -4,6 +4,7 @@ cimport cython
 cimport numpy as cnp
 from libc.stdlib cimport calloc, free
 
+from fastglm.backends._turns cimport give_turn, take_turn
 from fastglm.core._arrays cimport doubles, doubles_or_null, writable_doubles
 
 cnp.import_array()
@@ -47,6 +48,7 @@ def add_to_grid(points, weights, origins, rates, grid, Py_ssize_t start, Py_ssiz
     cdef const double* rate = doubles(rates, d)
     cdef double* out = writable_doubles(grid, grid.size)
     with nogil:
+        give_turn()
         for i in range(start, stop):
             if d == 1:
                 _spread(x + i, weight[i] if weight else 1, origin, rate, sizes, out, 1)
@@ -54,6 +56,7 @@ def add_to_grid(points, weights, origins, rates, grid, Py_ssize_t start, Py_ssiz
                 _spread(x + 2 * i, weight[i] if weight else 1, origin, rate, sizes, out, 2)
             else:
                 _spread(x + 3 * i, weight[i] if weight else 1, origin, rate, sizes, out, 3)
+        take_turn()
 
 
 cdef struct Axis:
@@ -129,8 +132,10 @@ cdef class Cells:
         cdef double* total = writable_doubles(counts, self.size)
         cdef Py_ssize_t i
         with nogil:
+            give_turn()
             for i in range(start, stop):
                 total[self._cell_of(x + i * self.d)] += weight[i] if weight else 1
+            take_turn()
 
     def look_up(self, points, table, out, Py_ssize_t start, Py_ssize_t stop):
         """Set these rows of `out` to the table's value for their cells."""
@@ -139,5 +144,7 @@ cdef class Cells:
         cdef double* target = writable_doubles(out, len(points))
         cdef Py_ssize_t i
         with nogil:
+            give_turn()
             for i in range(start, stop):
                 target[i] = value[self._cell_of(x + i * self.d)]
+            take_turn()

@@ -2,6 +2,7 @@
 
 cimport numpy as cnp
 
+from fastglm.backends._turns cimport give_turn, take_turn
 from fastglm.core._arrays cimport data_of, doubles, writable_doubles, zeros
 from fastglm.core._vector cimport (
     LANES, at_least, load_first, log, splat, store, store_first, vec,
@@ -34,6 +35,7 @@ def fill_binary_logs(
     cdef double offs[LANES]
     cdef vec n, whole, share, on
     with nogil:
+        give_turn()
         while start < stop:
             lanes = min(LANES, stop - start)
             for c in range(k):
@@ -49,4 +51,5 @@ def fill_binary_logs(
                     gap[(start + i) * k + c] = -offs[i]
                     intercept[c] += offs[i]
             start += lanes
+        take_turn()
     return sums

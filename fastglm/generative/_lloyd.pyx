@@ -9,6 +9,7 @@ cimport numpy as cnp
 from libc.math cimport INFINITY, sqrt
 from libc.stdint cimport int32_t
 
+from fastglm.backends._turns cimport give_turn, take_turn
 from fastglm.core._arrays cimport aligned_zeros, data_of, int32s_within, writable_doubles
 from fastglm.core._blocks cimport Panel, dot
 from fastglm.core._rows cimport SUM, Rows, over_rows
@@ -110,6 +111,7 @@ cdef class Assigner:
         cdef double upper, lower
         cdef int32_t c
         with nogil:
+            give_turn()
             for row in range(start, stop):
                 c, self.pending[count] = self.labels[row], row
                 if c >= 0 and bounds:
@@ -130,6 +132,7 @@ cdef class Assigner:
                     else:
                         self._assign_wide()
                     count = 0
+            take_turn()
 
     cdef inline void _settle(
         self, Py_ssize_t row, Py_ssize_t label, double own, double other
@@ -358,6 +361,7 @@ cdef class Assigner:
         cdef double* target = writable_doubles(out, self.matrix.n_rows * k) + start * k
         cdef int is_broken = 0
         with nogil:
+            give_turn()
             while start < stop:
                 count = min(self.reader.height, stop - start)
                 for i in range(count):
@@ -371,4 +375,5 @@ cdef class Assigner:
                     is_broken |= not target[i] < INFINITY
                     target[i] = max(target[i], 0)
                 start, target = start + count, target + count * k
+            take_turn()
         self.is_broken |= is_broken

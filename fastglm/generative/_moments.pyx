@@ -4,6 +4,7 @@ cimport cython
 cimport numpy as cnp
 from libc.math cimport INFINITY, NAN, isnan, sqrt
 
+from fastglm.backends._turns cimport give_turn, take_turn
 from fastglm.core._arrays cimport aligned_zeros, data_of, doubles_or_null, int32s_within
 from fastglm.core._blocks cimport Panel, add_outer_products, panel
 from fastglm.core._vector cimport (
@@ -149,6 +150,7 @@ cdef class Moments:
         cdef double w
         cdef Panel x
         with nogil:
+            give_turn()
             while start < stop:
                 reader.read(start, min(reader.height, stop - start))
                 x = reader.rows()
@@ -162,3 +164,4 @@ cdef class Moments:
                         self.total[c] += w
                 start += reader.count
             self.flush()
+            take_turn()

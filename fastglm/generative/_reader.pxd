@@ -1,7 +1,8 @@
 cimport cython
 
 from fastglm.core._blocks cimport Panel
-from fastglm.design._matrix cimport Entries, Matrix
+from fastglm.design._matrix cimport Matrix
+from fastglm.design._reading cimport Entries
 
 cdef enum:
     # Loops down the columns take this many rows at once, and need a height that it divides.

@@ -63,9 +63,7 @@ cdef class Reader:
             if count > self.tallest:
                 # Factors' entries are laid out only when their buffer is new.
                 self.tallest, self.entries.capacity = count, -1
-            if self.matrix.read_entries(start, count, &self.entries) < 0:
-                with gil:
-                    raise MemoryError()
+            self.matrix.read_entries(start, count, &self.entries)
         if self.expands:
             x, self.has_columns = self.rows(), False
             for i in range(count):

@@ -8,6 +8,7 @@ cimport numpy as cnp
 from libc.math cimport INFINITY, NAN, isnan
 from libc.string cimport memcpy
 
+from fastglm.backends._turns cimport give_turn, take_turn
 from fastglm.core._arrays cimport (
     aligned_zeros, data_of, doubles, doubles_or_null, writable_doubles,
 )
@@ -17,7 +18,7 @@ from fastglm.core._vector cimport (
     LANES, exp, if_less, is_number, lane_max, lane_sum, larger, load, load_first, log, padded,
     splat, store, vec,
 )
-from fastglm.design._matrix cimport Entries
+from fastglm.design._reading cimport Entries
 from fastglm.generative._moments cimport Moments, recode
 from fastglm.generative._reader cimport BLOCK, Reader
 
@@ -305,6 +306,7 @@ cdef class Scorer:
         cdef Py_ssize_t i, c, count, k = 1 if is_vector else self.k
         cdef double* target = writable_doubles(out, self.first.reader.matrix.n_rows * k)
         with nogil:
+            give_turn()
             while start < stop:
                 count = min(self.height, stop - start)
                 self._score(start, count, output)
@@ -314,6 +316,7 @@ cdef class Scorer:
                     for c in range(k):
                         target[(start + i) * k + c] = self.scores.data[c * self.scores.step + i]
                 start += count
+            take_turn()
 
     def expect(self, Moments moments not None, weights, Py_ssize_t start, Py_ssize_t stop):
         """EM's pass: add each row to the moments by its probabilities, and its log to `total`."""
@@ -329,6 +332,7 @@ cdef class Scorer:
         cdef double total
         cdef Panel x
         with nogil:
+            give_turn()
             while start < stop:
                 count, total = min(self.height, stop - start), 0
                 self._score(start, count, LOG_TOTAL)
@@ -348,3 +352,4 @@ cdef class Scorer:
                         )
                 start += count
             moments.flush()
+            take_turn()

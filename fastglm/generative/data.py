@@ -165,7 +165,7 @@ def numeric_schema(table: Table, model: str) -> Schema:
     """Every column is a number; booleans count as 0 and 1."""
     keys = None if table.keys is None else list(table.keys)
     schema = Schema(table.n_columns, keys, range(table.n_columns), [], {})
-    for column in range(len(keys or ())):
+    for column in table.doubtful_columns():
         if (kind := table.kind(column)) != "number" and not (
             kind == "category" and _holds_booleans(table, column)
         ):

@@ -4,6 +4,7 @@ cimport numpy as cnp
 from libc.math cimport M_PI, M_SQRT1_2, erfc, exp, log, sqrt
 from libc.string cimport memset
 
+from fastglm.backends._turns cimport give_turn, take_turn
 from fastglm.core._arrays cimport doubles, writable_doubles
 from fastglm.core._blocks cimport Panel, add_outer_products, dot, moved, panel
 from fastglm.core._vector cimport padded
@@ -173,12 +174,14 @@ def score_rows(
     cdef double* means = tile.per_row()
     cdef double* variances = tile.per_row()
     with nogil:
+        give_turn()
         while start < stop:
             tile.read(start, stop)
             _marginals(tile, weights, given, means, variances)
             for i in range(tile.count):
                 scores[start + i] = means[i] / sqrt(variances[i] + noise)
             start += tile.count
+        take_turn()
 
 
 def sweep_rows(
@@ -201,6 +204,7 @@ def sweep_rows(
     cdef double* variances = tile.per_row()
     cdef double total = 0
     with nogil:
+        give_turn()
         while start < stop:
             tile.read(start, stop)
             _marginals(tile, weights, given, means, variances)
@@ -211,4 +215,5 @@ def sweep_rows(
             tile.add_transposed(means, sums, False)
             start += tile.count
         tile.flush(sums)
+        take_turn()
     return total

@@ -3,8 +3,9 @@
 cimport cython
 cimport numpy as cnp
 from libc.math cimport INFINITY
-from libc.string cimport memset
+from libc.string cimport memcpy, memset
 
+from fastglm.backends._turns cimport give_turn, take_turn
 from fastglm.core._arrays cimport (
     aligned_zeros, data_of, doubles, doubles_or_null, writable_doubles,
 )
@@ -166,6 +167,7 @@ cdef class Sums:
 
         cdef Tile tile = Tile.__new__(Tile)
         cdef bint ordered = likelihood.ordered
+        tile.in_place = k == 1 and self.mode == NO_CURVATURE and matrix.lies_ready()
         tile.prepare(
             matrix, k, stop - start, self.mode == FULL, 5 + (N_SIDES if ordered else 1),
             2 + 2 * (self.mode == DIAGONAL),
@@ -195,6 +197,7 @@ cdef class Sums:
 
         # loss += sum of w l(y, eta),  gradient += X' (w l'),  curvature += X' diag(w l'') X
         with nogil:
+            give_turn()
             while start < stop:
                 _load_predictors(tile, &rows, b, offsets, start, stop)
                 if targets:
@@ -228,6 +231,7 @@ cdef class Sums:
             if self.mode == DIAGONAL:
                 tile.flush(linear)
                 tile.flush(squares)
+            take_turn()
 
     def merge(self, Sums other not None):
         self.loss += other.loss
@@ -273,23 +277,14 @@ cpdef Py_ssize_t output_width(Likelihood likelihood, int output) except -1:
 
 
 def predict_few(X, Likelihood likelihood not None, cnp.ndarray coef not None, int output):
-    """Predictions for a small array of finite floats; None for any X that needs a closer look."""
-    if not cnp.PyArray_CheckExact(X) or cnp.PyArray_NDIM(coef) != 2:
+    """Predictions for a few plain rows; None for any X that needs a closer look."""
+    if cnp.PyArray_NDIM(coef) != 2:
         return None
-    cdef cnp.ndarray array = <cnp.ndarray> X
-    if not (
-        cnp.PyArray_NDIM(array) == 2
-        and cnp.PyArray_DIM(array, 1) == cnp.PyArray_DIM(coef, 0) - 1
-        and cnp.PyArray_DIM(array, 0) * cnp.PyArray_SIZE(coef) <= FEW_PRODUCTS
-        and cnp.PyArray_TYPE(array) in (cnp.NPY_FLOAT64, cnp.NPY_FLOAT32)
-        and cnp.PyArray_ISBEHAVED_RO(array)
-    ):
+    cdef Matrix matrix = Matrix.of_plain(X, cnp.PyArray_DIM(coef, 0) - 1)
+    if matrix is None or matrix.products() * cnp.PyArray_DIM(coef, 1) > FEW_PRODUCTS:
         return None
-    cdef cnp.npy_intp[2] shape = [
-        cnp.PyArray_DIM(array, 0), output_width(likelihood, output)
-    ]
+    cdef cnp.npy_intp[2] shape = [matrix.n_rows, output_width(likelihood, output)]
     out = cnp.PyArray_EMPTY(1 if shape[1] == 1 else 2, shape, cnp.NPY_FLOAT64, 0)
-    cdef Matrix matrix = Matrix.of_array(array)
     finite = predict_rows(matrix, likelihood, None, coef, output, out, 0, shape[0])
     return out if finite else None
 
@@ -307,6 +302,7 @@ cpdef bint predict_rows(
     cdef const double* offsets = doubles_or_null(offset, matrix.n_rows * k)
     cdef double* target = writable_doubles(out, matrix.n_rows * width) + start * width
     cdef Tile tile = Tile.__new__(Tile)
+    tile.in_place = k == 1 and matrix.lies_ready()
     tile.prepare(matrix, k, stop - start, False, 2, 1)
     cdef PerColumn b = tile.per_column(doubles(coef, matrix.n_columns * k), True)
     cdef double* complement = tile.per_row()
@@ -315,6 +311,7 @@ cpdef bint predict_rows(
     cdef const double* results = complement if both_sides else rows.eta
     cdef vec poison = splat(0)
     with nogil:
+        give_turn()
         while start < stop:
             _load_predictors(tile, &rows, b, offsets, start, stop)
             for c in range(k):
@@ -324,8 +321,11 @@ cpdef bint predict_rows(
                 _top_classes(&rows)
             elif output != PREDICTOR:
                 likelihood.to_means(&rows, complement if both_sides else NULL)
-            for c in range(width):
+            if width == 1:
+                memcpy(target, results, 8 * tile.count)
+            for c in range(0 if width == 1 else width):
                 for i in range(tile.count):
                     target[i * width + c] = results[c * rows.step + i]
             start, target = start + tile.count, target + tile.count * width
+        take_turn()
     return lane_sum(poison) == 0

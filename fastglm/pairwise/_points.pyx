@@ -6,6 +6,7 @@ from libc.math cimport fabs
 from libc.stdint cimport INT32_MAX, int32_t
 from libc.string cimport memcpy, memset
 
+from fastglm.backends._turns cimport give_turn, take_turn
 from fastglm.core._arrays cimport doubles, writable_doubles
 from fastglm.core._blocks cimport Panel, moved, panel
 from fastglm.core._vector cimport LANES, lane_sum, load_first, splat, store_first, vec
@@ -127,6 +128,7 @@ def read_dense(Matrix matrix not None, shift, scale, out, Py_ssize_t start, Py_s
     for i in range(width):
         is_copy &= centre[i] == 0 and factor[i] == 1
     with nogil:
+        give_turn()
         while start < stop:
             tile.read(start, stop)
             if not lies_ready:
@@ -140,6 +142,7 @@ def read_dense(Matrix matrix not None, shift, scale, out, Py_ssize_t start, Py_s
                         x.data + i * x.step, centre, factor, rows + i * width, width
                     )
             start, rows = start + tile.count, rows + tile.count * width
+        take_turn()
     return lane_sum(poison) == 0
 
 

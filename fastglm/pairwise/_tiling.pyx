@@ -6,6 +6,7 @@ from libc.stdint cimport int32_t, uintptr_t
 from libc.stdlib cimport calloc, free, malloc
 from libc.string cimport memcpy, memset
 
+from fastglm.backends._turns cimport give_turn, take_turn
 from fastglm.core._arrays cimport doubles, indices_below, writable_doubles
 from fastglm.core._blocks cimport add_outer_products, panel
 from fastglm.core._vector cimport LANES, transpose
@@ -78,7 +79,9 @@ cdef class Strips:
         self.sizes = <char*> (self.rows + padded)
         self.panels = self.sizes + padded * source.itemsize
         with nogil:
+            give_turn()
             self.pack(listed, count)
+            take_turn()
 
     cdef void pack(self, const Py_ssize_t* rows, Py_ssize_t count) noexcept nogil:
         """Hold these rows instead, which must be no more than at first."""
@@ -240,7 +243,9 @@ cdef class Tiling:
             <char*> cnp.PyArray_DATA(out), cnp.PyArray_STRIDE(out, 0) // item, NULL, 0
         )
         with nogil:
+            give_turn()
             self.run(left, listed, n_rows, right, 0, n_strips, target)
+            take_turn()
 
     def product(self, Rows left not None, rows, coef, Strips right not None):
         """coef' K[rows, right], for `coef` with a row for each of `rows`."""
@@ -252,7 +257,9 @@ cdef class Tiling:
             <char*> writable_doubles(out, k * step), step, doubles(coef, n_rows * k), k
         )
         with nogil:
+            give_turn()
             self.run(left, listed, n_rows, right, 0, right.n_strips, target)
+            take_turn()
         return out[:, :right.count]
 
     def diagonal(self, Rows points not None):

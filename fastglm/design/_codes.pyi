@@ -1,0 +1,3 @@
+from fastglm.core.types import Array, Floats
+
+def tally_codes(codes: Array, lowest: int, n_codes: int, weights: Floats | None) -> Floats: ...

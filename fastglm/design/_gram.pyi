@@ -1,0 +1,6 @@
+from fastglm.core.types import Floats, Indices
+from fastglm.design._columns import Columns
+
+class Gram:
+    def __init__(self, columns: Columns, weights: Floats, capacity: int) -> None: ...
+    def among(self, places: Indices) -> Floats | None: ...
