@@ -56,6 +56,17 @@ def test_every_family_reaches_the_optimum(kind, form, route):
     assert model.coef_.min() == -0.15
 
 
+@pytest.mark.parametrize("capacity", [15, 2000])
+def test_a_sparse_lasso_by_the_gram_matrix_of_its_working_set(capacity, monkeypatch):
+    monkeypatch.setattr(working_set, "MAX_GRAM_SIZE", capacity)
+    rng = np.random.default_rng(0)
+    X, weights = sp.random_array((3000, 600), density=0.01, rng=rng).tocsr(), rng.random(3000)
+    y = X[:, :60] @ rng.normal(size=60) + rng.normal(0, 0.1, 3000)
+    model = LinearRegression(alpha=2e-4, l1_ratio=1, tol=1e-13).fit(X, y, weights)
+    oracle = linear_model.Lasso(2e-4, tol=1e-12).fit(X, y, weights)
+    assert_allclose(model.coef_, oracle.coef_, atol=1e-6)
+
+
 @pytest.mark.parametrize("l1_ratio", [0.0, 0.5, 1.0])
 @pytest.mark.parametrize("kind", [kind for kind in MODELS if kind != "negative_binomial"])
 def test_a_path_is_the_fits_one_by_one(kind, l1_ratio, route):

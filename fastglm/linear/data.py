@@ -37,7 +37,9 @@ def pass_cost(matrix: Matrix, k: int) -> float:
 def gram_cost(matrix: Matrix) -> float:
     """Nanoseconds to add one row to X'WX."""
     dense, entries = matrix.n_dense, matrix.entries_per_row
-    return 1 + 0.01 * dense * (dense + 16) + entries * (1 + 0.25 * entries + 0.05 * dense)
+    # Entries land all over the matrix, so a large one misses the cache.
+    pair = 0.25 * (1 + min(matrix.n_columns**2 / 1.5e6, 6))
+    return 1 + 0.01 * dense * (dense + 16) + entries * (1 + pair * entries + 0.05 * dense)
 
 
 def _intercepts(coef: Floats) -> tuple[int, int] | int:

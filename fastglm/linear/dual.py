@@ -2,6 +2,8 @@
 
 import math
 from collections.abc import Iterator, Sequence
+from itertools import pairwise
+from typing import Any
 
 import numpy as np
 
@@ -17,14 +19,15 @@ from fastglm.linear.strategy import Settings
 from fastglm.linear.strips import STRIP_WIDTH, StripProducts
 from fastglm.optim._cholesky import Cholesky
 from fastglm.optim.conjugate import conjugate_gradients
-from fastglm.optim.objective import Minimum, NotFinite, Point
-from fastglm.pairwise.points import read_points
+from fastglm.optim.objective import Minimum, NotFinite, Point, Solve
+from fastglm.pairwise.points import as_dense, read_points
 
 # With more rows the matrix costs more than L-BFGS usually does; with fewer columns, X'X is cheap.
 MAX_ROWS, MIN_COLUMNS = 2000, 1000
 MAX_CONDITION = 1e8
 # Sparse rows are iterated on if there are this many columns for each, for at most so many steps.
 SPARSE_WIDTH, MAX_CONJUGATE_STEPS = 5, 300
+HEAVY_COLUMNS = 64
 # One pass over X turns this many solutions into coefficients.
 BLOCK = 8
 
@@ -61,11 +64,12 @@ def prior_variances(problem: Problem) -> Floats:
 def row_products(matrix: Matrix, variances: Floats) -> Floats:
     """X diag(variances) X'"""
     n_rows, n_dense, spreads = matrix.n_rows, matrix.n_dense, np.sqrt(variances)
-    firsts = range(1, n_dense, STRIP_WIDTH)
+    # An even number of even strips, so that two threads finish together.
+    n_strips = min(-(-n_dense // (2 * STRIP_WIDTH)) * 2, n_dense - 1)
+    spans = list(pairwise(1 + (n_dense - 1) * at // n_strips for at in range(n_strips + 1)))
 
     def add(total: Floats, start: int, stop: int) -> None:
-        for first in firsts[start:stop]:
-            last = min(first + STRIP_WIDTH, n_dense)
+        for first, last in spans[start:stop]:
             rows = read_rows(matrix.strip(first, last), 0, n_rows)
             with np.errstate(all="ignore"):
                 rows *= np.append(0, spreads[first:last])
@@ -73,14 +77,16 @@ def row_products(matrix: Matrix, variances: Floats) -> Floats:
 
     with serial_blas():
         total, *parts = share_out(
-            len(firsts), 5.0 * n_rows**2, lambda: np.zeros((n_rows, n_rows)), add
+            len(spans), 5.0 * n_rows**2, lambda: np.zeros((n_rows, n_rows)), add
         )
     if matrix.entries_per_row:
-        scale = np.append(np.zeros(n_dense - 1), spreads[n_dense:])
-        levels = read_points(matrix, np.zeros(len(scale)), scale, True)
+        scale = spreads[n_dense:]
+        few = len(scale) < STRIP_WIDTH
+        levels = read_points(matrix.entries_alone(), np.zeros(len(scale)), scale, not few)
         if levels is None:
             raise NotFinite
-        parts.append((levels @ levels.T).toarray())
+        with serial_blas():
+            parts.append(as_dense(levels @ levels.T))
     with np.errstate(all="ignore"):
         total = sum(parts, total)
     if not np.isfinite(total).all():
@@ -157,6 +163,31 @@ def suits_sparse_dual(problem: Problem) -> bool:
     )
 
 
+def _preconditioner(rows: Any, roots: Floats, level: Floats) -> Solve:
+    """Of I + Z Z' as D + U U', with the heaviest columns in U and the others' diagonal in D.
+
+    It keeps to the vectors that are orthogonal to `level`.
+    """
+    squares = np.square(rows.data)
+    heft = np.bincount(rows.indices, squares, rows.shape[1])
+    heavy = (heft > heft.sum() / (20 * HEAVY_COLUMNS)).nonzero()[0]
+    heavy = heavy[heft[heavy].argsort()[-HEAVY_COLUMNS:]]
+    U = rows[:, heavy].toarray()
+    light = (type(rows)((squares, rows.indices, rows.indptr), rows.shape)).sum(axis=1)
+    light -= np.einsum("ij,ij->i", U, U)
+    scale = (1 + roots**2 * light.clip(0)) ** -0.5
+    U = np.column_stack([U * (scale * roots)[:, None], scale * level])
+    # Woodbury's identity. The last column has an infinite variance, as an intercept has.
+    ridge = np.append(np.ones(len(heavy)), not level.any())
+    inner = Cholesky(U.T @ U, np.arange(len(ridge)), ridge).solve
+
+    def solve(right: Floats) -> Floats:
+        scaled = scale * right
+        return scale * (scaled - U @ inner(scaled @ U))
+
+    return solve
+
+
 def solve_sparse_dual(problem: Problem, settings: Settings) -> Minimum:
     """The same system by conjugate gradients, whose vectors are as short as the rows are few."""
     data, variances = problem.data, prior_variances(problem)
@@ -177,13 +208,22 @@ def solve_sparse_dual(problem: Problem, settings: Settings) -> Minimum:
     right = centred(targets)
     scale, most = dot(right, right) / 2, min(settings.steps_left, MAX_CONJUGATE_STEPS)
 
-    def is_done(gains: Floats, gaps: Floats) -> bool:
-        # Half the squared residual is the duality gap, and half the gain the dual objective.
-        settings.progress.record(float(gains[0] + gaps[0]) / 2)
-        return bool(gaps[0] <= settings.tol * gains[0])
+    squared_residuals = []
 
-    with np.errstate(all="ignore"):
-        duals, converged = conjugate_gradients(multiply, np.copy, right[:, None], is_done, most)
+    def precondition(residual: Floats) -> Floats:
+        squared_residuals.append(dot(residual, residual))
+        return centred(approximate(residual[:, 0]))[:, None]
+
+    def is_done(gains: Floats, _gaps: Floats) -> bool:
+        # Half the squared residual is the duality gap, and half the gain the dual objective.
+        settings.progress.record(float(gains[0] + squared_residuals[-1]) / 2)
+        return bool(squared_residuals[-1] <= settings.tol * gains[0])
+
+    with np.errstate(all="ignore"), serial_blas():
+        approximate = _preconditioner(rows, roots, level)
+        duals, converged = conjugate_gradients(
+            multiply, precondition, right[:, None], is_done, most
+        )
         slopes = columns @ (roots * duals[:, 0])
         x = np.append(start + dot(level, targets - roots * (rows @ slopes)), slopes * spreads)
     point = PenalisedLoss(problem).evaluate(x, False)

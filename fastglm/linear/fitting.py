@@ -31,8 +31,9 @@ from fastglm.optim.objective import Minimum, NotFinite
 
 # Below this many values, a failed attempt at maximum likelihood costs no more than a screen.
 MIN_SCREENED_SIZE = 50_000
-# Above this cost in evaluations, a penalised least-squares fit tries L-BFGS first.
-MAX_NORMAL_COST = 40
+# Above this cost in evaluations, a penalised least-squares fit tries L-BFGS first. Sparse
+# columns are less alike, and take it fewer steps.
+MAX_NORMAL_COST, MAX_SPARSE_NORMAL_COST = 40, 20
 MAX_DISPERSION_ROUNDS = 50
 # Gradient descent is too noisy for the rounds to settle, and little changes after these.
 DESCENT_DISPERSION_ROUNDS = 2
@@ -168,10 +169,12 @@ def fit_penalised(problem: Problem, settings: Settings, start: Floats | None) ->
 def _uses_normal_equation(problem: Problem, settings: Settings) -> bool:
     if not (problem.is_least_squares and problem.is_smooth) or settings.solver in MATRIX_FREE:
         return False
+    matrix = problem.data.matrix
+    most = MAX_SPARSE_NORMAL_COST if matrix.is_sparse else MAX_NORMAL_COST
     # Newton's first step is the normal equation.
     return settings.solver != "auto" or (
-        problem.data.matrix.n_columns <= MAX_MATRIX_SIZE
-        and (problem.ridge is None or _normal_cost(problem) <= MAX_NORMAL_COST)
+        matrix.n_columns <= MAX_MATRIX_SIZE
+        and (problem.ridge is None or _normal_cost(problem) <= most)
     )
 
 

@@ -33,11 +33,14 @@ MAX_PARTITIONED_MATRIX = 1024
 
 def _suits_matrix(problem: Problem, n_alphas: int) -> bool:
     hessian, matrix = HessianObjective(problem), problem.data.matrix
-    if hessian.size > MAX_MATRIX_SIZE or not fits_in_memory(2 * hessian.n_bytes):
-        return False
     stored = matrix.n_rows * (matrix.n_dense + matrix.entries_per_row)
     sweeps_are_cheaper = hessian.size * matrix.n_columns <= max(2 * stored, 10_000)
-    return sweeps_are_cheaper and hessian.curvature_cost <= 2 * CHEAP_HESSIAN * math.sqrt(n_alphas)
+    return (
+        sweeps_are_cheaper
+        and hessian.size <= MAX_MATRIX_SIZE
+        and hessian.curvature_cost <= 2 * CHEAP_HESSIAN * math.sqrt(n_alphas)
+        and fits_in_memory(2 * hessian.n_bytes)
+    )
 
 
 def _solver(

@@ -92,11 +92,11 @@ class HessianObjective(PenalisedLoss):
         matrix, k = problem.data.matrix, problem.likelihood.predictors
         self.size, self.places = k * matrix.n_columns, problem.places
         self.fidelity = Fidelity.EXACT if problem.likelihood.exact_curvature else Fidelity.CLOSE
-        self.curvature_cost = self._in_evaluations(
-            matrix.n_rows * k * (k + 1) / 2 * gram_cost(matrix)
-            + self.size**2 * (3 + FACTOR_COST * self.size),
-            self.size**2,
-        )
+        rows = matrix.n_rows * k * (k + 1) / 2 * gram_cost(matrix)
+        factoring = self.size**2 * (3 + FACTOR_COST * self.size)
+        self.curvature_cost = self._in_evaluations(rows + factoring, self.size**2)
+        # The share of that which fewer rows would not lessen.
+        self.fixed_share = factoring / (rows + factoring)
         # Whether the first Hessian showed columns too alike for Cholesky. Later ones cannot
         # tell, since separation also makes pivots small.
         self._alike: bool | None = None

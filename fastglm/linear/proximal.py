@@ -195,7 +195,7 @@ class MatrixSolver(ProximalNewton):
         self.padded = np.zeros((len(x), -(-len(x) // 8) * 8))
         self.hessian = self.padded[:, : len(x)]
         whole = symmetric(lower_hessian(self.problem, self.sums.curvature))
-        self.hessian[:] = whole[self.places][:, self.places]
+        self.hessian[:] = whole.take(self.places, 0).take(self.places, 1)
         self.model, self.model_error, self.wasted = Quadratic.of_matrix(self.padded), 1e-3, 0.0
 
     def _accept(self, x: Floats, loss: float, surprised: bool) -> None:

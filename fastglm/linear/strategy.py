@@ -163,7 +163,8 @@ def _plan(problem: Problem, solver: str) -> list[tuple[PenalisedLoss, float]]:
     models: list[PenalisedLoss] = []
     if hessian.size <= MAX_MATRIX_SIZE and fits_in_memory(hessian.n_bytes):
         sampled = problem.data.matrix.n_rows / (SAMPLE_ROWS_PER_COEFFICIENT * hessian.size)
-        if hessian.curvature_cost <= CHEAP_HESSIAN * min(max(sampled / 4, 1), 4):
+        share = max(1 / min(max(sampled / 4, 1), 4), hessian.fixed_share)
+        if share * hessian.curvature_cost <= CHEAP_HESSIAN:
             return [(hessian, MAX_NEWTON_STEPS)]
         models.append(hessian)
     if problem.likelihood.coupled and problem.data.matrix.n_columns <= MAX_MATRIX_SIZE:

@@ -5,9 +5,10 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from fastglm.core.resources import require_memory
+from fastglm.core.resources import fits_in_memory, require_memory
 from fastglm.core.types import Floats, Indices, Mask
 from fastglm.design._columns import Columns
+from fastglm.design._gram import Gram
 from fastglm.families._likelihoods import (
     LOWER,
     LOWER_ETA,
@@ -35,6 +36,11 @@ CANDIDATES_PER_ACTIVE = 1.5
 LEAST_PULL = 0.65
 # A coefficient outside the working set may have this much more gradient than its lasso absorbs.
 SLACK = 1 + 1e-8
+# A sweep takes this many numbers of a matrix in the time of one sparse entry.
+GRAM_SPEED = 5
+MAX_GRAM_SIZE = 2000
+# Longer rows have more pairs of entries than a fit's sweeps repay.
+LONGEST_GRAM_ROW = 80
 WAY_OUT = "Use a larger alpha, fewer columns, or a solver of gradient descent."
 
 
@@ -59,6 +65,8 @@ class ColumnSolver(ProximalNewton):
         cheap = matrix.n_dense < 10 * matrix.entries_per_row or pass_cost(matrix, k) < 100
         self.block_size = 1 if cheap or k > 1 else MAX_BLOCK
         self.products = StripProducts(matrix, self.block_size * k)
+        self.gram: Gram | None = None
+        self.has_matrix = False
         self.before = np.zeros(len(self.origin))
         self.cut_gradient = np.zeros(problem.likelihood.n_cuts)
         self._stand_at(self.origin)
@@ -131,12 +139,35 @@ class ColumnSolver(ProximalNewton):
 
     def _minimise(self, x: Floats, penalty: Floats, target: float) -> tuple[float, bool]:
         if self.model is None:
+            matrix = self._gram_matrix()
             coupling = self.coupling if self.problem.likelihood.coupled else None
-            self.model = Quadratic.of_columns(self.columns, self.places, self.weights, coupling)
+            self.has_matrix = matrix is not None
+            self.model = (
+                Quadratic.of_columns(self.columns, self.places, self.weights, coupling)
+                if matrix is None
+                else Quadratic.of_matrix(matrix)
+            )
         forcing = 0.0 if self.is_quadratic else self.forcing
+        if self.has_matrix:
+            gradient = self.columns.transposed_product(self.places, self.residuals)
+            return self.model.minimise(x, self.anchor, gradient, None, penalty, target, forcing)
         linear = np.zeros(len(x))
         linear[len(x) - len(self.cut_gradient) :] = self.cut_gradient
         return self.model.minimise(x, self.anchor, linear, self.residuals, penalty, target, forcing)
+
+    def _gram_matrix(self) -> Floats | None:
+        """Of the working set, if it never changes and is quicker to sweep than sparse columns."""
+        matrix = self.problem.data.matrix
+        if not (
+            self.is_quadratic
+            and self.problem.has_lone_predictor
+            and matrix.n_dense <= matrix.entries_per_row <= LONGEST_GRAM_ROW
+            and len(self.places) ** 2 < GRAM_SPEED * self.columns.count_values(self.places)
+            and fits_in_memory(16 * matrix.n_rows * (1 + matrix.entries_per_row))
+        ):
+            return None
+        self.gram = self.gram or Gram(self.columns, self.weights, MAX_GRAM_SIZE)
+        return self.gram.among(self.places)
 
     def _gradients(self, residuals: Floats) -> Floats:
         """The gradient in every coefficient, as a row for each of some (k, step) residuals."""

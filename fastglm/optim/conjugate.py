@@ -44,4 +44,4 @@ def conjugate_gradients(
 
 def _ratio(a: Floats, b: Floats) -> Floats:
     """a / b, or 0 for a column that is already solved."""
-    return np.divide(a, b, out=np.zeros_like(a), where=b > 0)
+    return np.divide(a, b, out=np.zeros(len(a)), where=b > 0)
