@@ -171,15 +171,28 @@ def scores():
     )
 
 
+@loop("generative._counts.fill_share_logs")
+def share_logs():
+    counts = 1.0 * codes((3, 20_001), 9)
+    listed, totals = counts.tolist(), counts.sum(axis=1) + 0.5 * counts.shape[1]
+
+    def compiled():
+        logs, table = np.empty(counts.shape), np.empty(counts.T.shape)
+        _counts.fill_share_logs(counts, totals, 0.5, logs, table, 0, len(table))
+        return logs, table.T
+
+    return compiled, lambda: [[generative.share_logs(own, 0.5) for own in listed]] * 2
+
+
 @loop("generative._counts.fill_binary_logs")
 def binary_logs():
     counts, totals = 1.0 * codes((3, 10_001), 9), np.array([[9.0], [20], [500]])
     pairs = list(zip(counts.tolist(), totals[:, 0].tolist(), strict=True))
 
     def compiled():
-        logs, (odds, if_missing) = np.empty(counts.shape), np.empty((2, *counts.T.shape))
-        _counts.fill_binary_logs(counts, totals, 0.5, logs, odds, if_missing, 0, len(odds))
-        return np.stack([logs, -if_missing.T], axis=2)
+        logs, odds = np.empty(counts.shape), np.empty(counts.T.shape)
+        _counts.fill_binary_logs(counts, totals, 0.5, logs, odds, 0, len(odds))
+        return np.stack([logs, logs - odds.T], axis=2)
 
     return compiled, lambda: [
         [generative.binary_logs(n, of, 0.5) for n in own] for own, of in pairs

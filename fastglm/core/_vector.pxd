@@ -23,6 +23,9 @@ cdef extern from "vector.h" nogil:
     vec exponent_of(vec x)
     void prefetch(const void* address)
     void transpose(const double** rows, Py_ssize_t at, double* target, Py_ssize_t step)
+    void transpose_less(
+        const double** rows, Py_ssize_t at, vec shift, double* target, Py_ssize_t step
+    )
 
     # 2 * LANES floats.
     ctypedef float fvec

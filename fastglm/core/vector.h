@@ -115,10 +115,12 @@ PRIMITIVE double sum_of_few(const double *from, ptrdiff_t count) {
 #endif
 }
 
-/* Rows of LANES doubles, each from its own address, to columns that lie `step` apart. */
-PRIMITIVE void transpose(const double *const *rows, ptrdiff_t at, double *to, ptrdiff_t step) {
+/* Rows of LANES doubles, each from its own address and less `shift`, to columns `step` apart. */
+PRIMITIVE void transpose_less(
+    const double *const *rows, ptrdiff_t at, vec shift, double *to, ptrdiff_t step
+) {
     vec x[LANES];
-    for (int i = 0; i < LANES; i++) x[i] = load(rows[i] + at);
+    for (int i = 0; i < LANES; i++) x[i] = load(rows[i] + at) - shift;
     /* Each round interleaves the first half of the vectors with the second. */
     for (int round = 1; round < LANES; round *= 2) {
         vec mixed[LANES];
@@ -138,6 +140,10 @@ PRIMITIVE void transpose(const double *const *rows, ptrdiff_t at, double *to, pt
         for (int i = 0; i < LANES; i++) x[i] = mixed[i];
     }
     for (int i = 0; i < LANES; i++) store(to + i * step, x[i]);
+}
+
+PRIMITIVE void transpose(const double *const *rows, ptrdiff_t at, double *to, ptrdiff_t step) {
+    transpose_less(rows, at, splat(0), to, step);
 }
 
 /* Twice as many lanes of float32, for screening. */

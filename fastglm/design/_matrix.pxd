@@ -30,6 +30,9 @@ cdef class Matrix:
     cdef void read_dense(
         self, Py_ssize_t start, Py_ssize_t count, double* out, Py_ssize_t step
     ) noexcept nogil
+    cdef bint read_turned(
+        self, Py_ssize_t start, Py_ssize_t count, double* out, Py_ssize_t step
+    ) noexcept nogil
     cdef void read_column(
         self, Py_ssize_t j, Py_ssize_t start, Py_ssize_t count, double* out
     ) noexcept nogil

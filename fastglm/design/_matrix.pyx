@@ -13,7 +13,7 @@ from fastglm.core._arrays cimport (
 from fastglm.core._vector cimport LANES, at_least, at_most, load, padded, store, vec
 from fastglm.design._codes cimport count_descents, index_at, never_falls, rows_ascend, within
 from fastglm.design._reading cimport (
-    Coded, Request, read_factors, read_sparse, read_values, run_of,
+    Coded, Request, read_factors, read_sparse, read_values, run_of, turn_rows,
 )
 
 import sys
@@ -337,6 +337,18 @@ cdef class Matrix:
         for j in range(1, self.n_dense):
             request.out, request.shift = out + j * step, shift + j if shift else NULL
             read_values(&self.layout.numeric[j - 1], &request)
+
+    cdef bint read_turned(
+        self, Py_ssize_t start, Py_ssize_t count, double* out, Py_ssize_t step
+    ) noexcept nogil:
+        """The numeric columns, `step` apart, if the rows are float64. Says whether they are."""
+        cdef Request request = _request(self, start, count)
+        if not (self.by_rows and self.layout.numeric.kind == FLOAT64):
+            return False
+        request.width, request.out, request.step = self.n_dense - 1, out, step
+        request.shift = self.layout.shift + 1 if self.layout.shift else NULL
+        turn_rows(self.layout.numeric, &request)
+        return True
 
     cdef void read_column(
         self, Py_ssize_t j, Py_ssize_t start, Py_ssize_t count, double* out

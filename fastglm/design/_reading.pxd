@@ -56,5 +56,6 @@ cdef inline Request run_of(Py_ssize_t start, Py_ssize_t count) noexcept nogil:
 
 
 cdef void read_values(const Strided* x, Request* request) noexcept nogil
+cdef void turn_rows(const Strided* x, const Request* request) noexcept nogil
 cdef int read_factors(const Layout* a, const Request* request, Entries* out) except -1 nogil
 cdef int read_sparse(const Layout* a, const Request* request, Entries* out) except -1 nogil

@@ -8,7 +8,7 @@ from fastglm.core._arrays cimport (
     FLOAT32, FLOAT64, INT8, INT16, INT32, INT64, UINT8, UINT16, UINT32, Strided, allocate, number,
     release,
 )
-from fastglm.core._vector cimport LANES, load, prefetch, store
+from fastglm.core._vector cimport LANES, load, prefetch, splat, store, transpose_less
 from fastglm.design._codes cimport code, index_at, within
 
 from fastglm.core.errors import broken_sparse_matrix
@@ -92,6 +92,28 @@ cdef void read_values(const Strided* x, Request* request) noexcept nogil:
         _read_typed(<const uint32_t*> x.data, x.step, request)
     else:
         _read_typed(<const uint64_t*> x.data, x.step, request)
+
+
+cdef void turn_rows(const Strided* x, const Request* request) noexcept nogil:
+    """Float64 rows to columns, whose last vector the last row fills up."""
+    cdef Request r = request[0]
+    cdef const double* data = <const double*> x.data
+    cdef const double* rows[LANES]
+    cdef const double* later[LANES]
+    cdef Py_ssize_t i, j, at, lane, row, ahead = max(LANES, 2 * PREFETCH_BYTES // (8 * r.width))
+    for i in range((r.count + LANES - 1) // LANES):
+        for lane in range(LANES):
+            row = min(i * LANES + lane, r.count - 1)
+            rows[lane] = data + (r.rows[row] if r.rows else r.start + row) * x.step
+            later[lane] = data + _later_row(&r, row, ahead) * x.step
+        for j in range((r.width + LANES - 1) // LANES):
+            at = min(j * LANES, r.width - LANES)
+            for lane in range(LANES if 8 * r.width < PREFETCH_BYTES else 0):
+                prefetch(later[lane] + at)
+            transpose_less(
+                rows, at, load(r.shift + at) if r.shift else splat(0),
+                r.out + at * r.step + i * LANES, r.step,
+            )
 
 
 cdef inline Py_ssize_t _later_row(const Request* r, Py_ssize_t i, Py_ssize_t ahead) noexcept nogil:

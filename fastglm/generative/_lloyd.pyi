@@ -2,6 +2,10 @@ from fastglm.core.types import Array, Floats
 from fastglm.design._matrix import Matrix
 from fastglm.generative._centres import Centres
 
+TO_OWN: int
+BY_ROW: int
+BY_CENTRE: int
+
 class Assigner:
     is_broken: bool
     def __init__(
@@ -13,4 +17,4 @@ class Assigner:
         bounds: Floats | None,
     ) -> None: ...
     def assign(self, start: int, stop: int) -> None: ...
-    def measure(self, out: Floats, to_all: bool, start: int, stop: int) -> None: ...
+    def measure(self, out: Floats, output: int, ceilings: Floats | None, start: int, stop: int) -> None: ...

@@ -8,14 +8,17 @@ cimport cython
 cimport numpy as cnp
 from libc.math cimport INFINITY, sqrt
 from libc.stdint cimport int32_t
+from libc.string cimport memcpy
 
 from fastglm.backends._turns cimport give_turn, take_turn
-from fastglm.core._arrays cimport aligned_zeros, data_of, int32s_within, writable_doubles
-from fastglm.core._blocks cimport Panel, dot
+from fastglm.core._arrays cimport (
+    aligned_zeros, data_of, doubles_or_null, int32s_within, writable_doubles,
+)
+from fastglm.core._blocks cimport Panel, dot, moved, panel
 from fastglm.core._rows cimport SUM, Rows, over_rows
 from fastglm.core._vector cimport (
-    LANES, fif_less, fload, fsplat, fstore, fvec, if_less, larger, load, padded, splat, store,
-    transpose, vec,
+    LANES, fif_less, fload, fsplat, fstore, fvec, if_less, lane_sum, larger, load, padded,
+    prefetch, splat, store, transpose, vec,
 )
 from fastglm.design._matrix cimport Matrix
 from fastglm.generative._centres cimport CENTRES, NARROW, SLACK, Centres
@@ -23,11 +26,17 @@ from fastglm.generative._reader cimport Reader
 
 cnp.import_array()
 
+cpdef enum:
+    # Distances to each row's own centre, or to all: as (rows, centres) or (centres, rows).
+    TO_OWN, BY_ROW, BY_CENTRE
+
 cdef enum:
     # So many vectors of rows are held in registers at once.
     VECTORS = 2 + 2 * (LANES // 8)
     HELD = LANES * VECTORS
     SCREENED = 2 * HELD
+    # Sparse entries are asked for this many before their turn.
+    AHEAD = 512
 
 
 cdef inline void _distances_down(
@@ -43,6 +52,27 @@ cdef inline void _distances_down(
         for v in range(VECTORS):
             gap = load(columns.data + j * columns.step + first + v * LANES) - centre[j]
             sums[v] = sums[v] + gap * gap
+
+
+cdef inline void _distances_along(
+    const double** rows, const double* centres, Py_ssize_t width, Panel out, int count
+) noexcept nogil:
+    """The squared distances of VECTORS padded rows to `count` centres."""
+    cdef vec sums[VECTORS][4]
+    cdef vec gap
+    cdef Py_ssize_t j
+    cdef int v, c
+    for v in range(VECTORS):
+        for c in range(count):
+            sums[v][c] = splat(0)
+    for j in range(width // LANES):
+        for c in range(count):
+            for v in range(VECTORS):
+                gap = load(rows[v] + j * LANES) - load(centres + c * width + j * LANES)
+                sums[v][c] = sums[v][c] + gap * gap
+    for v in range(VECTORS):
+        for c in range(count):
+            out.data[v * out.step + c] = lane_sum(sums[v][c])
 
 
 @cython.final
@@ -69,7 +99,7 @@ cdef class Assigner:
     def __cinit__(
         self, Matrix matrix not None, scale, Centres centres not None, labels, bounds
     ):
-        cdef Py_ssize_t height = 64 if matrix.n_rows <= 128 or matrix.n_dense > 16 else 256
+        cdef Py_ssize_t height = 64 if matrix.n_rows <= 128 or matrix.n_dense > 8 else 256
         if matrix.by_rows and matrix.n_dense > 512 and not centres.is_screened:
             height = 8
         if (matrix.n_columns - 1, matrix.n_rows) != (centres.d, len(labels)) or (
@@ -80,7 +110,8 @@ cdef class Assigner:
         self.matrix, self.centres = matrix, centres
         self.reader = Reader(view, not centres.is_sparse, scale, height)
         self.bounds = NULL if bounds is None else writable_doubles(bounds, 2 * matrix.n_rows)
-        numbers, line = aligned_zeros((2 * height + 2,)), aligned_zeros((padded(centres.k),))
+        numbers = aligned_zeros((2 * height + 2,))
+        line = aligned_zeros((VECTORS, padded(centres.k)))
         scratch = aligned_zeros((2 * self.reader.width * centres.is_screened, SCREENED))
         self.pending = <Py_ssize_t*> cnp.PyArray_DATA(numbers)
         self.listed = self.pending + height + 1
@@ -178,13 +209,32 @@ cdef class Assigner:
         cdef Py_ssize_t c
         for c in range(self.centres.k):
             self.line[c] = self.centres.distance(x, c)
-        self._settle_from_line(row, 0, 0)
+        self._settle_from_line(self.line, row, 0, 0)
+
+    cdef Py_ssize_t _fill_lines(self, Py_ssize_t first) noexcept nogil:
+        """A line of squared distances for each of a few dense rows. Returns how many."""
+        cdef Panel x = self.reader.rows(), out = panel(self.line, padded(self.centres.k))
+        cdef const double* rows[VECTORS]
+        cdef const double* centres = self.centres.values
+        cdef Py_ssize_t v, c = 0, k = self.centres.k, width = self.centres.width
+        for v in range(VECTORS):
+            rows[v] = x.data + min(first + v, self.reader.count - 1) * x.step
+        while c + 4 <= k:
+            _distances_along(rows, centres + c * width, width, moved(out, 0, c), 4)
+            c += 4
+        if c + 2 <= k:
+            _distances_along(rows, centres + c * width, width, moved(out, 0, c), 2)
+            c += 2
+        if c < k:
+            _distances_along(rows, centres + c * width, width, moved(out, 0, c), 1)
+        return min(VECTORS, self.reader.count - first)
 
     cdef void _assign_wide(self) noexcept nogil:
-        cdef Panel x = self.reader.rows()
-        cdef Py_ssize_t i
-        for i in range(self.reader.count):
-            self._settle_exactly(self.pending[i], x.data + i * x.step)
+        cdef Py_ssize_t v, first = 0, step = padded(self.centres.k)
+        while first < self.reader.count:
+            for v in range(self._fill_lines(first)):
+                self._settle_from_line(self.line + v * step, self.pending[first + v], 0, 0)
+            first += VECTORS
 
     cdef void _assign_by_screening(self) noexcept nogil:
         cdef Panel x = self.reader.rows()
@@ -274,14 +324,14 @@ cdef class Assigner:
                 fstore(seconds + 2 * LANES * v, second)
 
     cdef inline void _settle_from_line(
-        self, Py_ssize_t row, double size, double error
+        self, const double* line, Py_ssize_t row, double size, double error
     ) noexcept nogil:
         cdef Py_ssize_t c, label = 0
-        cdef double own = self.line[0], other = INFINITY
+        cdef double own = line[0], other = INFINITY
         for c in range(1, self.centres.k):
-            other = min(other, max(own, self.line[c]))
-            label = c if self.line[c] < own else label
-            own = min(own, self.line[c])
+            other = min(other, max(own, line[c]))
+            label = c if line[c] < own else label
+            own = min(own, line[c])
         own, other = own + size, other + size
         self._settle(row, label, own + error * (own + size), other * (1 - error) - error * size)
 
@@ -294,6 +344,9 @@ cdef class Assigner:
         cdef const double* table = self.centres.by_column
         cdef vec held[4]
         cdef double total = 0
+        for t in range(2):
+            prefetch(values + AHEAD + 8 * t)
+        prefetch(columns + 8 * AHEAD)
         if not table:
             for c in range(self.centres.k):
                 table, total = self.centres.values + c * self.centres.width, self.centres.sizes[c]
@@ -321,44 +374,59 @@ cdef class Assigner:
     cdef void _assign_sparse(self) noexcept nogil:
         cdef Py_ssize_t i
         for i in range(self.reader.count):
-            self._settle_from_line(self.pending[i], self._fill_line(i), SLACK)
+            self._settle_from_line(self.line, self.pending[i], self._fill_line(i), SLACK)
 
-    cdef void _measure_narrow(self, double* out) noexcept nogil:
+    cdef void _measure_narrow(self, Panel out) noexcept nogil:
         cdef Panel x = self.reader.columns()
-        cdef Py_ssize_t i, c, block, k = self.centres.k, count = self.reader.count
+        cdef Py_ssize_t c, first = 0, count = self.reader.count
         cdef const double* centres = self.centres.values
         cdef vec sums[VECTORS]
-        cdef double found[HELD]
         cdef int v
-        for block in range((count + HELD - 1) // HELD):
-            for c in range(k):
-                _distances_down(
-                    x, block * HELD, centres + c * self.centres.width, self.centres.d, sums
-                )
+        while first < count:
+            for c in range(self.centres.k):
+                _distances_down(x, first, centres + c * self.centres.width, self.centres.d, sums)
                 for v in range(VECTORS):
-                    store(found + v * LANES, sums[v])
-                for i in range(min(HELD, count - block * HELD)):
-                    out[(block * HELD + i) * k + c] = found[i]
+                    store(out.data + c * out.step + first + v * LANES, sums[v])
+            first += HELD
 
-    cdef void _measure_by_rows(self, double* out, const int32_t* labels) noexcept nogil:
-        """To each row's labelled centre, or without labels to all."""
-        cdef Panel x = self.reader.rows()
-        cdef Py_ssize_t i, c, own, k = 1 if labels else self.centres.k
+    cdef void _measure_to_all(self, Panel out) noexcept nogil:
+        """out[c, i], whose lines have room for a whole tile."""
+        cdef Py_ssize_t c, v, i = 0, k = self.centres.k
         cdef double size
-        for i in range(self.reader.count):
-            size = self._fill_line(i) if self.centres.is_sparse else 0
-            for c in range(k):
-                own = labels[i] if labels else c
-                if self.centres.is_sparse:
-                    out[i * k + c] = size + self.line[own]
-                else:
-                    out[i * k + c] = self.centres.distance(x.data + i * x.step, own)
+        if self.centres.is_sparse:
+            for i in range(self.reader.count):
+                size = self._fill_line(i)
+                for c in range(k):
+                    out.data[c * out.step + i] = size + self.line[c]
+        elif self.centres.d <= NARROW:
+            self._measure_narrow(out)
+        else:
+            while i < self.reader.count:
+                for v in range(self._fill_lines(i)):
+                    for c in range(k):
+                        out.data[c * out.step + i + v] = self.line[v * padded(k) + c]
+                i += VECTORS
 
-    def measure(self, out, bint to_all, Py_ssize_t start, Py_ssize_t stop):
-        """Set these rows of `out` to the squared distance to the row's centre, or to each."""
-        self._take_labels(start, stop, -to_all)
-        cdef Py_ssize_t i, count, k = self.centres.k if to_all else 1
-        cdef double* target = writable_doubles(out, self.matrix.n_rows * k) + start * k
+    cdef void _measure_to_own(self, double* out, const int32_t* labels) noexcept nogil:
+        cdef Panel x = self.reader.rows()
+        cdef Py_ssize_t i
+        for i in range(self.reader.count):
+            if self.centres.is_sparse:
+                out[i] = self._fill_line(i)
+                out[i] += self.line[labels[i]]
+            else:
+                out[i] = self.centres.distance(x.data + i * x.step, labels[i])
+
+    def measure(self, out, int output, ceilings, Py_ssize_t start, Py_ssize_t stop):
+        """Set these rows' squared distances, to no more than the rows' `ceilings` if given."""
+        self._take_labels(start, stop, 0 if output == TO_OWN else -1)
+        cdef Py_ssize_t i, c, count, n_rows = self.matrix.n_rows
+        cdef Py_ssize_t k = 1 if output == TO_OWN else self.centres.k
+        cdef const double* ceiling = doubles_or_null(ceilings, n_rows)
+        cdef double* target = writable_doubles(out, n_rows * k)
+        cdef cnp.ndarray scratch = aligned_zeros((k, self.reader.height + HELD))
+        cdef Panel found = panel(data_of(scratch), self.reader.height + HELD)
+        cdef double* line
         cdef int is_broken = 0
         with nogil:
             give_turn()
@@ -367,13 +435,22 @@ cdef class Assigner:
                 for i in range(count):
                     self.pending[i] = start + i
                 self._read_pending(count)
-                if to_all and not self.centres.is_sparse and self.centres.d <= NARROW:
-                    self._measure_narrow(target)
+                if output == TO_OWN:
+                    self._measure_to_own(found.data, self.labels + start)
                 else:
-                    self._measure_by_rows(target, NULL if to_all else self.labels + start)
-                for i in range(count * k):
-                    is_broken |= not target[i] < INFINITY
-                    target[i] = max(target[i], 0)
-                start, target = start + count, target + count * k
+                    self._measure_to_all(found)
+                for c in range(k):
+                    line = found.data + c * found.step
+                    for i in range(count):
+                        is_broken |= not line[i] < INFINITY
+                        line[i] = max(line[i], 0)
+                    for i in range(count if ceiling else 0):
+                        line[i] = min(line[i], ceiling[start + i])
+                    if output != BY_ROW:
+                        memcpy(target + c * n_rows + start, line, 8 * count)
+                for i in range(count if output == BY_ROW else 0):
+                    for c in range(k):
+                        target[(start + i) * k + c] = found.data[c * found.step + i]
+                start += count
             take_turn()
         self.is_broken |= is_broken

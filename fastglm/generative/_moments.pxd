@@ -24,7 +24,7 @@ cdef class Moments:
     cdef readonly double least
     cdef Py_ssize_t k, width, n_buffers
     cdef int order
-    cdef bint skips_missing
+    cdef bint skips_missing, has_origins
     cdef double threshold
     cdef double* total
     cdef double* first

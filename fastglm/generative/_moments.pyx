@@ -8,7 +8,7 @@ from fastglm.backends._turns cimport give_turn, take_turn
 from fastglm.core._arrays cimport aligned_zeros, data_of, doubles_or_null, int32s_within
 from fastglm.core._blocks cimport Panel, add_outer_products, panel
 from fastglm.core._vector cimport (
-    LANES, is_number, lane_max, larger, load, padded, prefetch, splat, store, vec,
+    LANES, is_number, lane_max, lane_sum, larger, load, padded, prefetch, splat, store, vec,
 )
 from fastglm.generative._reader cimport Reader
 
@@ -45,9 +45,10 @@ cdef class Moments:
             self.seconds = aligned_zeros((self.n_buffers, self.width, self.width))
         else:
             self.seconds = aligned_zeros((k * (order == SQUARES), self.width))
-        placed = aligned_zeros((k, self.width))
+        self.has_origins = origins is not None
+        placed = aligned_zeros((k * (self.has_origins or self.n_buffers > 0), self.width))
         waiting = aligned_zeros((self.n_buffers, DEPTH, self.width))
-        if origins is not None:
+        if self.has_origins:
             placed[:, :n_columns] = origins
         counts = np.zeros(self.n_buffers, np.intp)
         self.total, self.first = data_of(self.totals), data_of(self.sums)
@@ -71,7 +72,7 @@ cdef class Moments:
         cdef double* second = self.second + c * width
         cdef double* missing = self.missing + c * width
         cdef double root
-        cdef vec value, low = splat(-INFINITY)
+        cdef vec value, gaps = splat(0), low = splat(-INFINITY)
         self.total[c] += weight
         if self.n_buffers:
             # second += z z',  z = sqrt(w) (x - origin)
@@ -86,17 +87,22 @@ cdef class Moments:
             if self.n_waiting[b] == DEPTH:
                 self._flush_buffer(b)
             return
+        cdef bint skips = self.skips_missing, has_squares = self.order == SQUARES
+        cdef bint has_origins = self.has_origins
+        cdef double threshold = self.threshold
         for j in range(width // LANES):
             at = j * LANES
-            value = load(x + at) - load(origin + at)
-            if self.skips_missing:
-                store(missing + at, load(missing + at) + weight * (1. - is_number(value)))
-                value = recode(value, self.threshold)
+            value = load(x + at) - load(origin + at) if has_origins else load(x + at)
+            if skips:
+                gaps, value = gaps + value, recode(value, threshold)
                 low = larger(low, -value)
             store(first + at, load(first + at) + weight * value)
-            if self.order == SQUARES:
+            if has_squares:
                 store(second + at, load(second + at) + weight * value * value)
-        if self.skips_missing and self.order == SUMS:
+        for j in range(width // LANES if skips and isnan(lane_sum(gaps)) else 0):
+            at = j * LANES
+            store(missing + at, load(missing + at) + weight * (1. - is_number(load(x + at))))
+        if skips and self.order == SUMS:
             self.least = min(self.least, -lane_max(low))
 
     cdef void _add_sparse(self, Reader reader, Py_ssize_t i, Py_ssize_t c, double w) noexcept nogil:

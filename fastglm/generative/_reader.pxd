@@ -13,7 +13,7 @@ cdef enum:
 cdef class Reader:
     cdef Matrix matrix
     # The first `n_values` columns are read as dense, and any others as entries.
-    cdef Py_ssize_t n_numeric, n_values, width, height, count, tallest
+    cdef Py_ssize_t n_numeric, n_values, width, height, start, count, tallest
     cdef bint expands, has_entries, has_rows, has_columns
     cdef Panel by_rows, by_columns
     cdef Entries entries
@@ -21,5 +21,6 @@ cdef class Reader:
     cdef object arrays
 
     cdef int read(self, Py_ssize_t start, Py_ssize_t count) except -1 nogil
+    cdef void _read_as_they_lie(self) noexcept nogil
     cdef Panel rows(self) noexcept nogil
     cdef Panel columns(self) noexcept nogil

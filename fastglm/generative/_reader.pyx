@@ -51,14 +51,14 @@ cdef class Reader:
         release(self.entries.buffer)
 
     cdef int read(self, Py_ssize_t start, Py_ssize_t count) except -1 nogil:
-        """Up to `height` rows, which the caller has checked."""
+        """Up to `height` rows, which the caller has checked. Plain values wait to be asked for."""
         cdef Panel x = self.by_rows if self.matrix.by_rows else self.by_columns
         cdef Py_ssize_t i, j, t, d = self.n_values
         cdef const double* scale = self.scale
         cdef double* row
-        self.count, self.has_rows = count, self.matrix.by_rows or not self.n_numeric
-        self.has_columns = not self.has_rows
-        self.matrix.read_dense(start, count, x.data - (1 if self.has_rows else x.step), x.step)
+        self.start, self.count, self.has_rows, self.has_columns = start, count, False, False
+        if self.expands or scale:
+            self._read_as_they_lie()
         if self.expands or self.has_entries:
             if count > self.tallest:
                 # Factors' entries are laid out only when their buffer is new.
@@ -81,13 +81,29 @@ cdef class Reader:
                     x.data[j * x.step + i] *= scale[j]
         return 0
 
+    cdef void _read_as_they_lie(self) noexcept nogil:
+        self.has_rows = self.matrix.by_rows or not self.n_numeric
+        self.has_columns = not self.has_rows
+        cdef Panel x = self.by_rows if self.has_rows else self.by_columns
+        self.matrix.read_dense(
+            self.start, self.count, x.data - (1 if self.has_rows else x.step), x.step
+        )
+
     cdef Panel rows(self) noexcept nogil:
+        if not (self.has_rows or self.has_columns):
+            self._read_as_they_lie()
         if not self.has_rows:
             _transpose(self.by_columns, self.n_numeric, self.count, self.by_rows)
         self.has_rows = True
         return self.by_rows
 
     cdef Panel columns(self) noexcept nogil:
+        if not (self.has_rows or self.has_columns):
+            self.has_columns = self.matrix.read_turned(
+                self.start, self.count, self.by_columns.data, self.by_columns.step
+            )
+            if not self.has_columns:
+                self._read_as_they_lie()
         if not self.has_columns:
             _transpose(self.by_rows, self.count, self.n_values, self.by_columns)
         self.has_columns = True

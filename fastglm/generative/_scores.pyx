@@ -5,7 +5,7 @@ A vector holds one value of several rows, so no loop depends on the number of cl
 
 cimport cython
 cimport numpy as cnp
-from libc.math cimport INFINITY, NAN, isnan
+from libc.math cimport INFINITY, NAN, exp as c_exp, fabs, isnan, log1p
 from libc.string cimport memcpy
 
 from fastglm.backends._turns cimport give_turn, take_turn
@@ -53,7 +53,8 @@ cdef class Term:
     For TRIANGULAR, a is padded with zeros to whole vectors; for LINEAR, 8 more values end it.
 
     Given `if_missing`, (columns, classes), a NaN adds its column's line of that instead. Given
-    `threshold`, x stands for whether it is above that. Both are for naive Bayes.
+    `threshold`, x stands for whether it is above that. If the table is empty, a NaN adds nothing,
+    or with a threshold takes back the log(1 - p) of the log odds in a. All are for naive Bayes.
     """
 
     cdef readonly Reader reader
@@ -62,6 +63,7 @@ cdef class Term:
     cdef Py_ssize_t k
     cdef const double* a
     cdef const double* b
+    cdef bint skips_missing
     cdef const double* if_missing
     cdef double threshold
     cdef double* spare
@@ -74,8 +76,8 @@ cdef class Term:
         cdef Py_ssize_t d = reader.matrix.n_columns - 1
         if k < 1 or (shape != LINEAR and reader.n_values != d):
             raise ValueError("a quadratic term needs a class, and dense columns")
-        if reader.height % BLOCK:
-            raise ValueError(f"a term reads a multiple of {BLOCK} rows at a time")
+        if reader.height % BLOCK and shape != LINEAR:
+            raise ValueError(f"a quadratic term reads a multiple of {BLOCK} rows at a time")
         self.reader, self.shape, self.k, self.threshold = reader, shape, k, threshold
         if shape == TRIANGULAR:
             self.a = doubles(a, k * padded(d) * padded(d))
@@ -83,7 +85,9 @@ cdef class Term:
             self.a = doubles(a, k * d + 8 * (shape == LINEAR))
         if shape != LINEAR:
             self.b = doubles(b, k * d)
-        self.if_missing, self.least = doubles_or_null(if_missing, d * k), INFINITY
+        self.skips_missing, self.least = if_missing is not None, INFINITY
+        if self.skips_missing and if_missing.size:
+            self.if_missing = doubles(if_missing, d * k)
         if if_missing is not None and reader.has_entries and not reader.matrix.canonical:
             raise ValueError("a row could have more entries than there are columns")
         spare = aligned_zeros((padded(k) + padded(d) * (BLOCK if shape == TRIANGULAR else 1),))
@@ -94,9 +98,9 @@ cdef class Term:
         cdef Panel x = self.reader.columns()
         cdef Py_ssize_t c, first, d = self.reader.n_values, k = self.k
         cdef double* out
-        cdef bint has_gaps = self.if_missing and self._find_missing(x, scores)
+        cdef bint has_gaps = self.skips_missing and self._find_missing(x, scores)
         if self.shape == LINEAR:
-            if self.if_missing:
+            if has_gaps or (self.skips_missing and not isnan(self.threshold)):
                 self._recode(x)
             add_outer_products(scores, panel(self.a, 1), k, x, k, count, d, False)
             if self.reader.has_entries:
@@ -115,26 +119,40 @@ cdef class Term:
                 first += VECTORS * LANES
         return 0
 
+    cdef inline double _if_missing(self, Py_ssize_t at) noexcept nogil:
+        if self.if_missing:
+            return self.if_missing[at]
+        return 0 if isnan(self.threshold) else max(self.a[at], 0) + log1p(c_exp(-fabs(self.a[at])))
+
     cdef bint _find_missing(self, Panel x, Panel scores) noexcept nogil:
+        """Add what missing values add, and say if there are any. It also notes the least count."""
         cdef Py_ssize_t i, j, c, count = self.reader.count, vectors = padded(count) // LANES
         cdef double* line
         cdef double* out
+        cdef double added
         cdef bint found = False
-        cdef vec total
+        cdef vec total = splat(0), low = splat(-INFINITY)
         for j in range(self.reader.n_values):
-            line, total = x.data + j * x.step, splat(0)
+            line = x.data + j * x.step
             for i in range(count, padded(count)):
                 line[i] = 0
+            for i in range(vectors):
+                total, low = total + load(line + i * LANES), larger(-load(line + i * LANES), low)
+        if self.shape == LINEAR and isnan(self.threshold):
+            self.least = min(self.least, -lane_max(low))
+        for j in range(self.reader.n_values if isnan(lane_sum(total)) else 0):
+            line, total = x.data + j * x.step, splat(0)
             for i in range(vectors):
                 total = total + load(line + i * LANES)
             if not isnan(lane_sum(total)):
                 continue
             found = True
             for c in range(self.k):
+                added = self._if_missing(j * self.k + c)
                 for i in range(vectors):
                     out = scores.data + c * scores.step + i * LANES
                     total = 1. - is_number(load(line + i * LANES))
-                    store(out, load(out) + total * self.if_missing[j * self.k + c])
+                    store(out, load(out) + total * added)
         return found
 
     cdef void _recode(self, Panel x) noexcept nogil:
@@ -160,7 +178,7 @@ cdef class Term:
         for i in range(self.reader.count):
             count = rows.count = x.stops[i] - x.starts[i]
             rows.chosen, rows.values = x.columns + x.starts[i], x.values + x.starts[i]
-            if self.if_missing:
+            if self.skips_missing:
                 gaps = splat(0)
                 for t in range((count + LANES - 1) // LANES):
                     value = load_first(rows.values + t * LANES, min(LANES, count - t * LANES))
@@ -171,7 +189,7 @@ cdef class Term:
             over_rows(SUM, rows, line, NULL)
             for t in range(x.starts[i], x.stops[i] if has_gaps else 0):
                 for c in range(k if isnan(x.values[t]) else 0):
-                    line[c] += self.if_missing[first + x.columns[t] * k + c]
+                    line[c] += self._if_missing(first + x.columns[t] * k + c)
             for c in range(k):
                 scores.data[c * scores.step + i] += line[c]
         self.least = min(self.least, -lane_max(low))

@@ -1,6 +1,6 @@
 """k-means clustering."""
 
-from dataclasses import KW_ONLY, dataclass
+from dataclasses import KW_ONLY, dataclass, replace
 from functools import partial
 from operator import add
 from typing import Any, Literal, Self
@@ -22,10 +22,12 @@ from fastglm.core.resources import require_memory
 from fastglm.core.types import Array, Floats
 from fastglm.design.schema import Schema
 from fastglm.design.tables import as_table
+from fastglm.generative._lloyd import BY_ROW
 from fastglm.generative.data import BrokenRows, Data, Model, naming_broken_rows, require_rows
 from fastglm.generative.lloyd import Assignment, Clustering, Clusters, finished, lloyd
 from fastglm.generative.moments import summarize
 from fastglm.generative.seeding import plus_plus, random_rows
+from fastglm.pairwise.points import without_empty_columns
 
 
 @dataclass(eq=False, repr=False)
@@ -99,6 +101,19 @@ class KMeans(Model):
             require(valid, "init", f"finite, with shape {k, data.n_columns}", self.init)
             return lloyd(data, given - data.origin, self.max_iter, tolerance, "KMeans")
         check_choice("init", self.init, ("k-means++", "random"))
+        in_memory = data.is_sparse and isinstance(data.parts, Whole)
+        narrow, kept = (in_memory and without_empty_columns(data.matrix)) or (None, np.arange(0))
+        if narrow is None or len(kept) < 2:
+            return self._best_start(data, rng, tolerance, usual_starts)
+        found = self._best_start(replace(data, matrix=narrow), rng, tolerance, usual_starts)
+        centres = np.zeros((k, data.n_columns))
+        centres[:, kept[1:] - 1] = found.centres
+        return replace(found, centres=centres)
+
+    def _best_start(
+        self, data: Data, rng: "np.random.Generator", tolerance: float, usual_starts: int
+    ) -> Clustering:
+        k, n_init = self.n_clusters, self.n_init
         is_random = self.init == "random"
         starts = (
             random_rows(data, k, rng) if is_random else plus_plus(data, k, rng, tolerance)
@@ -185,7 +200,7 @@ class KMeans(Model):
         """The distance from each row to each centre."""
         data, centres = self._placed(self._new_data(X))
         with naming_broken_rows(self._result("_schema_"), data):
-            squares = Assignment(data).squared_distances(centres, to_all=True)
+            squares = Assignment(data).squared_distances(centres, BY_ROW)
         return np.sqrt(squares, out=squares)
 
     def score(self, X: Any, y: Any = None, sample_weight: Any = None) -> float:

@@ -1,7 +1,7 @@
 """Naive Bayes's likelihoods. Each holds the sufficient statistics of its own block of columns."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
 from operator import itemgetter
@@ -19,12 +19,12 @@ from fastglm.design.census import agree_factors, column_question
 from fastglm.design.factors import Factor
 from fastglm.design.schema import Schema
 from fastglm.design.tables import Table
-from fastglm.generative._counts import fill_binary_logs
+from fastglm.generative._counts import fill_binary_logs, fill_share_logs
 from fastglm.generative._moments import SQUARES, SUMS
 from fastglm.generative._scores import LINEAR
 from fastglm.generative.data import Data, Input, weighted
 from fastglm.generative.moments import Summary, add_up, summarize
-from fastglm.generative.scores import Part, gaussian_scores, linear_part, log_of, normalisers
+from fastglm.generative.scores import LEFT_OUT, Part, empty_table, gaussian_scores, linear_part, normalisers
 
 TOO_LARGE = "X has values so large that float64 overflows. Rescale them."
 
@@ -150,8 +150,8 @@ class Multinomial(Block):
         return replace(self, counts=self.counts + other.counts, totals=self.totals + other.totals)
 
     def scores(self, smoothing: Smoothing) -> tuple[Floats, Part, dict[str, Any]]:
-        logs = _log_shares(np.asarray(self.counts), smoothing.alpha)
-        part = linear_part(logs, np.zeros(logs.shape[::-1]))
+        logs, table = _log_shares(np.asarray(self.counts), smoothing.alpha)
+        part = Part(LINEAR, table, None, LEFT_OUT)
         return np.zeros(len(logs)), part, {"feature_count_": self.counts, "feature_log_prob_": logs}
 
 
@@ -167,15 +167,11 @@ class Bernoulli(Multinomial):
 
     def scores(self, smoothing: Smoothing) -> tuple[Floats, Part, dict[str, Any]]:
         counts, totals = np.ascontiguousarray(self.counts), np.ascontiguousarray(self.totals)
-        (k, d), odds = counts.shape, np.zeros(counts.size + 8)
-        logs, if_missing = np.empty((k, d)), np.empty((d, k))
-        fill = partial(
-            fill_binary_logs, counts, totals, smoothing.alpha, logs, odds[:-8], if_missing
-        )
-        # Fixed runs of columns keep the sums the same for any number of threads.
-        runs = [(start, min(start + COLUMNS_AT_ONCE, d)) for start in range(0, d, COLUMNS_AT_ONCE)]
-        sums = parallel_map(lambda run: fill(*run), runs, 2 * k * COLUMNS_AT_ONCE)
-        part = Part(LINEAR, odds, None, if_missing, self.threshold)
+        (k, d), odds = counts.shape, empty_table(counts.size)
+        logs = np.empty((k, d))
+        fill = partial(fill_binary_logs, counts, totals, smoothing.alpha, logs, odds[:-8])
+        sums = _by_runs(fill, k, d)
+        part = Part(LINEAR, odds, None, LEFT_OUT, self.threshold)
         return sum(sums, np.zeros(k)), part, {"binary_count_": counts, "binary_log_prob_": logs}
 
 
@@ -227,7 +223,7 @@ class Categorical(Block):
         return replace(self, counts=counts)
 
     def scores(self, smoothing: Smoothing) -> tuple[Floats, Part, dict[str, Any]]:
-        logs = [_log_shares(counts, smoothing.alpha) for counts in self.counts]
+        logs = [_log_shares(counts, smoothing.alpha)[0] for counts in self.counts]
         zeros = np.zeros(len(logs[0]))
         attributes = {
             "categories_": [factor.levels for factor in self.factors],
@@ -237,7 +233,15 @@ class Categorical(Block):
         return zeros, linear_part(np.column_stack([*logs, zeros])), attributes
 
 
-def _log_shares(counts: Floats, alpha: float) -> Floats:
-    logs = counts + alpha
-    totals = log_of(logs.sum(axis=1, keepdims=True))
-    return np.subtract(np.log(logs, out=logs), totals, out=logs)
+def _by_runs(fill: Callable[[int, int], Any], k: int, d: int) -> list[Any]:
+    """Fixed runs of columns keep any sums the same for any number of threads."""
+    runs = [(start, min(start + COLUMNS_AT_ONCE, d)) for start in range(0, d, COLUMNS_AT_ONCE)]
+    return parallel_map(lambda run: fill(*run), runs, 2 * k * COLUMNS_AT_ONCE)
+
+
+def _log_shares(counts: Floats, alpha: float) -> tuple[Floats, Floats]:
+    """By class, and as a linear term's table."""
+    counts, (k, d) = np.ascontiguousarray(counts), counts.shape
+    logs, table, totals = np.empty((k, d)), empty_table(k * d), counts.sum(axis=1) + alpha * d
+    _by_runs(partial(fill_share_logs, counts, totals, alpha, logs, table[:-8]), k, d)
+    return logs, table

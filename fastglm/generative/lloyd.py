@@ -17,7 +17,7 @@ from fastglm.core.progress import Progress
 from fastglm.core.resources import require_memory
 from fastglm.core.types import Array, Floats, Indices
 from fastglm.generative._centres import Centres
-from fastglm.generative._lloyd import Assigner
+from fastglm.generative._lloyd import BY_CENTRE, BY_ROW, TO_OWN, Assigner
 from fastglm.generative._moments import SUMS, Moments
 from fastglm.generative.data import BrokenRows, Data
 from fastglm.generative.moments import add_up
@@ -38,6 +38,9 @@ class Assignment:
         data = self.data
         n_entries = data.n_rows * data.values_per_row if data.is_sparse else None
         prepared = Centres(centres, self._previous, n_entries)
+        if n_entries is not None:
+            # With fewer entries than columns, each is looked up in every centre.
+            cost += 0.5 * (1 if n_entries > data.n_columns else len(centres))
 
         def new_share() -> Assigner:
             return Assigner(data.matrix, data.scale, prepared, self.labels, self._bounds)
@@ -51,12 +54,15 @@ class Assignment:
         self._previous = centres
         return self.labels
 
-    def squared_distances(self, centres: Floats, to_all: bool = False) -> Floats:
+    def squared_distances(
+        self, centres: Floats, output: int = TO_OWN, ceilings: Floats | None = None
+    ) -> Floats:
         """To each row's own centre, or to all."""
-        shape = (self.data.n_rows, len(centres)) if to_all else (self.data.n_rows,)
+        n_rows, k = self.data.n_rows, len(centres)
+        shape = {TO_OWN: (n_rows,), BY_ROW: (n_rows, k), BY_CENTRE: (k, n_rows)}[output]
         require_memory(8 * math.prod(shape), "The distances", "Pass fewer rows.")
-        out, cost = np.empty(shape), 0.4 + 0.1 * len(centres) * to_all
-        self._run(centres, cost, lambda share, start, stop: share.measure(out, to_all, start, stop))
+        out, cost = np.empty(shape), 0.4 + 0.1 * k * (output != TO_OWN)
+        self._run(centres, cost, lambda share, *span: share.measure(out, output, ceilings, *span))
         return out
 
     def inertia(self, centres: Floats) -> float:

@@ -22,6 +22,10 @@ from fastglm.generative._scores import (
 from fastglm.generative.data import BrokenRows, Data
 
 LOG_TWO_PI = math.log(2 * math.pi)
+# The `if_missing` of a linear term, which needs no table to leave a value out.
+LEFT_OUT = np.empty(0)
+# Fewer rows of more columns than this stay in the second-level cache.
+LONG_ROW = 3000
 
 
 class Part(NamedTuple):
@@ -43,6 +47,9 @@ class Scores:
         """Each part reads its own block of columns."""
         k, height = len(self.intercepts), min(block.height for block in blocks)
         height = min(height, 32 * max(1, 128 // k))
+        widest = max(block.matrix.n_dense for block in blocks)
+        if widest > LONG_ROW and all(part.shape == LINEAR for part in self.parts):
+            height = 16
         pairs = zip(blocks, self.parts, strict=True)
         terms = (Term(block.reader(height), part.shape, k, *part[1:]) for block, part in pairs)
         return Scorer(tuple(terms), self.intercepts)
@@ -71,13 +78,18 @@ class Scores:
         return out, [min(s.terms[t].least for s in shares) for t in range(len(blocks))]
 
 
-def linear_part(
-    coef: Floats, if_missing: Floats | None = None, threshold: float = math.nan
-) -> Part:
+def empty_table(size: int) -> Floats:
+    """For a linear term, whose vectors read past the last coefficient."""
+    table = np.empty(size + 8)
+    table[size:] = 0
+    return table
+
+
+def linear_part(coef: Floats) -> Part:
     """From a row of coefficients for each class."""
-    table = np.zeros(coef.size + 8)
+    table = empty_table(coef.size)
     table[:-8].reshape(coef.shape[::-1])[:] = coef.T
-    return Part(LINEAR, table, None, if_missing, threshold)
+    return Part(LINEAR, table)
 
 
 def log_of(weights: Floats) -> Floats:

@@ -10,6 +10,7 @@ import numpy as np
 
 from fastglm.backends.parts import Parts
 from fastglm.core.types import Floats, Indices
+from fastglm.generative._lloyd import BY_CENTRE
 from fastglm.generative.data import Data
 from fastglm.generative.lloyd import Assignment, lloyd
 
@@ -59,8 +60,7 @@ def greedy_seeds(data: Data, k: int, rng: np.random.Generator) -> Floats:
     for number in range(k):
         rows = _draw(weights * nearest, n_trials, rng) if number else _draw(weights, 1, rng)
         trials = data.rows(rows)
-        squares = assignment.squared_distances(trials, to_all=True)
-        squares = np.minimum(squares.T, nearest, order="C")
+        squares = assignment.squared_distances(trials, BY_CENTRE, nearest)
         best = np.einsum("ji,i->j", squares, weights).argmin()
         seeds[number], nearest = trials[best], squares[best]
     return seeds

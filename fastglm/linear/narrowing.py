@@ -15,10 +15,8 @@ from fastglm.linear.objectives import PenalisedLoss
 from fastglm.linear.problem import Problem
 from fastglm.optim._cholesky import Cholesky
 from fastglm.optim.objective import Minimum, Point
-from fastglm.pairwise._points import read_sparse
+from fastglm.pairwise.points import without_empty_columns
 
-# Sparse columns are looked over if there are this many, and some for every few stored values.
-MANY_COLUMNS, VALUES_PER_COLUMN = 5000, 4
 # With more rows, their products cost more than the passes of L-BFGS usually do.
 MAX_ROWS = 700
 # This share of the products' mean diagonal covers their rounding.
@@ -47,30 +45,20 @@ def narrowing_of(problem: Problem, start: Floats | None) -> Narrowing | None:
     if data.is_partitioned or data.resident or problem.bounds is not None:
         return None
     if matrix.is_sparse:
-        n_values = matrix.n_rows * matrix.entries_per_row
-        is_wide = matrix.n_columns > max(MANY_COLUMNS, n_values / VALUES_PER_COLUMN)
-        return _without_empty_columns(problem, start) if is_wide else None
+        return _without_empty_columns(problem, start)
     # From a warm start, a few passes cost less than the rows' products.
     few_rows = start is None and matrix.n_rows <= min(MAX_ROWS, matrix.n_dense / 3)
     return _in_the_span_of_rows(problem) if few_rows and is_wide_ridge(problem) else None
 
 
 def _without_empty_columns(problem: Problem, start: Floats | None) -> Narrowing | None:
-    """Hashed features, and the words of other documents, have coefficients of zero."""
     matrix, k = problem.data.matrix, problem.likelihood.predictors
     width = matrix.n_columns
-    values, columns, starts = read_sparse(matrix, np.zeros(width - 1), np.ones(width - 1))
-    is_kept = np.zeros(width, bool)
-    is_kept[0] = is_kept[1:][columns] = is_kept[problem.cuts] = True
-    kept = np.flatnonzero(is_kept)
-    if len(kept) > 0.7 * width:
+    if (found := without_empty_columns(matrix, problem.likelihood.n_cuts)) is None:
         return None
-    places = np.empty(width, np.int32)
+    (narrow, kept), places = found, np.full(width, -1)
     places[kept] = np.arange(len(kept))
-    narrow = Matrix(
-        matrix.n_rows, None, None, (starts, places[1:][columns] - 1, values), len(kept) - 1
-    )
-    used: Indices = places[problem.columns[is_kept[problem.columns]]].astype(np.intp)
+    used: Indices = (own := places[problem.columns])[own >= 0]
     ridge, lasso, start = (
         None if own is None else own.reshape(width, k)[kept].ravel()
         for own in (problem.ridge, problem.lasso, start)

@@ -14,6 +14,9 @@ from fastglm.pairwise._sorting import sort_rows
 
 Points: TypeAlias = Any
 
+# Sparse columns are looked over if there are this many, and some for every few stored values.
+MANY_COLUMNS, VALUES_PER_COLUMN = 5000, 4
+
 
 def is_worth_keeping_sparse(matrix: Matrix) -> bool:
     return 4 * (matrix.n_dense + matrix.entries_per_row) < matrix.n_columns
@@ -36,6 +39,26 @@ def read_points(matrix: Matrix, shift: Floats, scale: Floats, sparse: bool) -> P
 
     shares: list[list[bool]] = share_out(shape[0], 5 + 0.7 * shape[1], list, add)
     return out if all(map(all, shares)) else None
+
+
+def without_empty_columns(matrix: Matrix, n_last: int = 0) -> tuple[Matrix, Indices] | None:
+    """A sparse matrix's used columns and its `n_last`, and their numbers; None if that saves little.
+
+    Hashed features, and the words of other documents, leave most columns empty.
+    """
+    width = matrix.n_columns
+    if width <= max(MANY_COLUMNS, matrix.n_rows * matrix.entries_per_row / VALUES_PER_COLUMN):
+        return None
+    values, columns, starts = read_sparse(matrix, np.zeros(width - 1), np.ones(width - 1))
+    is_kept = np.zeros(width, bool)
+    is_kept[0] = is_kept[1:][columns] = is_kept[width - n_last :] = True
+    kept = np.flatnonzero(is_kept)
+    if len(kept) > 0.7 * width:
+        return None
+    places = np.empty(width, np.int32)
+    places[kept] = np.arange(-1, len(kept) - 1)
+    arrays = starts, places[1:].take(columns), values
+    return Matrix(matrix.n_rows, None, None, arrays, len(kept) - 1), kept
 
 
 def is_single(X: Any) -> bool:

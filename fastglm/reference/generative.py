@@ -74,6 +74,12 @@ def cell_of(x: Vector, edges: Rows) -> int:
     return cell
 
 
+def share_logs(counts: Vector, alpha: float) -> list[float]:
+    """The log of each count's smoothed share."""
+    total = math.fsum(counts) + alpha * len(counts)
+    return [math.log((count + alpha) / total) for count in counts]
+
+
 def binary_logs(count: float, total: float, alpha: float) -> tuple[float, float]:
     """The logs of the smoothed chances of being on and off."""
     chance = (count + alpha) / (total + 2 * alpha)
