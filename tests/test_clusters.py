@@ -206,3 +206,13 @@ def test_samples_follow_the_mixture(kind):
     own, given = rows[labels == 1], model.covariances_ if kind == "tied" else model.covariances_[1]
     assert_allclose(own.mean(axis=0), model.means_[1], atol=0.06)
     assert_allclose(np.cov(own.T), given if given.ndim == 2 else given * np.eye(5), atol=0.12)
+
+
+def test_empty_sparse_columns_change_no_cluster():
+    columns, narrow = np.arange(5) * 2000 + 7, sp.csr_array(X)
+    wide = sp.csr_array((narrow.data, columns[narrow.indices], narrow.indptr), (len(X), 10_000))
+    plain, spread = (KMeans(4, tol=0, random_state=0).fit(rows) for rows in (narrow, wide))
+    assert_array_equal(spread.labels_, plain.labels_)
+    assert_array_equal(spread.predict(wide), plain.labels_)
+    assert_allclose(spread.cluster_centers_[:, columns], plain.cluster_centers_)
+    assert np.count_nonzero(spread.cluster_centers_) == 20

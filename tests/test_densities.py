@@ -184,3 +184,17 @@ def test_a_grid_on_huge_columns_is_right_or_refused():
     for scale in (1e140, 1e-120):
         with pytest.raises(InputError, match="beyond the range of float64"):
             KernelDensity().fit(X * scale).grid(16)
+
+
+def test_a_histogram_scores_a_few_rows_as_it_does_many():
+    X = blobs(0, 6000, 2)[0]
+    model = Histogram(7).fit(X[:500])
+    assert_array_equal(model.score_samples(X[:1000]), model.score_samples(X)[:1000])
+    with pytest.raises(InputError, match="NaN in column 1, row 0"):
+        model.score_samples(np.array([[0, np.nan]]))
+
+
+@pytest.mark.parametrize("first", [0, 1e7])
+def test_a_far_first_row_costs_the_bandwidth_no_digits(first):
+    X = np.append(first, np.random.default_rng(0).normal(size=99_999))[:, None] + 1e9
+    assert_allclose(KernelDensity().fit(X).bandwidth_, X.std(ddof=1) / 10, rtol=1e-12)

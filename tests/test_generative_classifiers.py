@@ -228,3 +228,13 @@ def test_fewer_rows_than_columns(kind, shrinkage):
     assert kind(shrinkage=shrinkage).fit(X[:36], y[:36]).score(X[36:], y[36:]) > 0.95
     lone = np.append(y[:36], 3), np.vstack([X[:36], X[0] + 9])
     assert kind(shrinkage=shrinkage).fit(lone[1], lone[0]).predict(lone[1][-1:] + 0.1) == 3
+
+
+@pytest.mark.parametrize("likelihood", ["multinomial", "bernoulli"])
+def test_long_dense_rows_of_counts(likelihood):
+    counts, y = np.random.default_rng(0).poisson(0.3, (45, 9001)) * 1.0, np.arange(45) % 3
+    ours, theirs = NaiveBayes(likelihood).fit(counts, y), PEERS[likelihood]().fit(counts, y)
+    assert_allclose(ours.predict_joint_log_proba(counts), theirs.predict_joint_log_proba(counts))
+    counts[44, 9000] = -1 if likelihood == "multinomial" else np.inf
+    with pytest.raises(InputError, match="column 9000, row 44"):
+        ours.predict(counts)

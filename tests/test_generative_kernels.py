@@ -11,9 +11,12 @@ from fastglm import KMeans, NaiveBayes
 from fastglm.design._matrix import Matrix
 from fastglm.generative import _moments, _scores
 from fastglm.generative._binning import add_to_grid
+from fastglm.generative._extents import measure_columns
+from fastglm.generative._lloyd import BY_CENTRE
 from fastglm.generative.data import Data
 from fastglm.generative.em import EM, Components
 from fastglm.generative.histogram import count_cells, look_up
+from fastglm.generative.lloyd import Assignment
 from fastglm.generative.moments import summarize
 from fastglm.generative.scores import gaussian_scores
 from fastglm.reference import generative as reference
@@ -150,3 +153,21 @@ def test_binning(seed, d):
     assert_allclose(
         count_cells(places, weights, edges), np.bincount(cells % (size + 1), weights, size + 1)
     )
+
+
+@given(seeds, st.integers(1, 70), st.integers(1, 20))
+def test_measuring_columns(seed, n_rows, d):
+    X = np.random.default_rng(seed).normal(size=(n_rows, d))
+    assert_allclose(measure_columns(X), reference.measure_columns(X.tolist()), atol=1e-12)
+
+
+@LAYOUTS
+@pytest.mark.parametrize(("d", "k"), [(3, 5), (40, 2), (70, 7), (600, 3)])
+def test_distances_by_centre_under_ceilings(d, k, layout):
+    rng = np.random.default_rng(d)
+    X, centres = rng.normal(size=(75, d)), rng.normal(size=(k, d))
+    squares = np.square(centres[:, None] - X).sum(axis=2)
+    assignment, ceilings = Assignment(Data(as_matrix(X, layout), expand=False)), squares.mean(0)
+    found = assignment.squared_distances(centres, BY_CENTRE, ceilings)
+    assert_allclose(found, np.minimum(squares, ceilings))
+    assert_array_equal(assignment.update(centres), [reference.nearest(x, centres) for x in X])

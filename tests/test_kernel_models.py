@@ -240,3 +240,36 @@ def test_blas_has_threads_only_for_large_calls_and_within_the_setting():
         with fastglm.config(threads=max(before)), threaded_blas(1e12):
             assert counts() == before
     assert counts() == before
+
+
+@each_model
+@pytest.mark.parametrize("sparse", [False, True])
+def test_a_model_keeps_no_view_of_rows_that_it_could_read_in_place(model, sparse):
+    X, y = data_for(model)
+    X = sp.csr_array(np.pad(X, ((0, 0), (0, 30)))) if sparse else X - X.mean(axis=0)
+    new, model = X.copy(), clone(model).set_params(gamma=0.5, standardize=False).fit(X, y)
+    expected = outputs(model, new)
+    assert (new != X).sum() == 0
+    (X.data if sparse else X)[:] = 7
+    assert_array_equal(outputs(model, new), expected)
+
+
+def test_many_rows_are_predicted_in_place_as_they_are_from_a_copy():
+    model, rng = KernelRegression(gamma=0.5, centers=20), np.random.default_rng(0)
+    model.fit(*data_for(model, 500))
+    new = rng.standard_normal((70_000, 3))
+    assert not model.shift_.any()
+    assert_allclose(model.predict(new), model.predict(np.asfortranarray(new)), atol=1e-12)
+    new[69_000, 2] = np.inf
+    with pytest.raises(fastglm.InputError, match="infinity in column 2, row 69000"):
+        model.predict(new)
+
+
+@pytest.mark.parametrize("decimals", [0, 4, 15])
+def test_centres_found_from_the_first_column_are_those_of_whole_rows(decimals, monkeypatch):
+    rng = np.random.default_rng(0)
+    X, weights = rng.standard_normal((5000, 12)), rng.integers(8, size=5000)
+    X[:, 0], X[: decimals * 20 % 300] = X[:, 0].round(decimals), X[-1].round(decimals)
+    quick = KernelFeatures(centers=50).fit(X, sample_weight=weights).centers_
+    monkeypatch.setattr("fastglm.kernel.features.MANY_VALUES", np.inf)
+    assert_array_equal(quick, KernelFeatures(centers=50).fit(X, sample_weight=weights).centers_)

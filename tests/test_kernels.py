@@ -34,7 +34,7 @@ from fastglm.linear._passes import (
     PROBABILITIES,
     TOP_CLASS,
 )
-from fastglm.linear.data import Data, predict, transposed_product
+from fastglm.linear.data import Data, predict, transposed_product, weighted_powers
 from fastglm.linear.objectives import softmax_hessian
 from fastglm.linear.strips import StripProducts
 from fastglm.optim._cholesky import Cholesky
@@ -154,6 +154,8 @@ def test_products_of_float64_rows_where_they_lie(layout, seed, n_rows, width):
     assert_allclose(transposed_product(matrix, (eta - y)[None])[0], expected, atol=1e-9)
     gradient = data.sums(squares, coef.ravel(), NO_CURVATURE).gradient
     assert_allclose(gradient, expected / len(rows), atol=1e-11)
+    powers = [design.transposed_product(np.power(rows, p).tolist(), [y.tolist()]) for p in (1, 2)]
+    assert_allclose(weighted_powers(matrix, y), np.array(powers)[:, :, 0], atol=1e-10)
 
 
 @pytest.mark.parametrize("layout", LAYOUTS)

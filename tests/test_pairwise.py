@@ -210,3 +210,34 @@ def test_long_runs_of_rows_are_sorted_as_short_ones_are(sparse, n_tags):
     assert list(map(tuple, table[rows])) == list(expected)
     assert rows.tolist() == [(table == row).all(axis=1).argmax() for row in expected]
     assert_allclose(totals, expected_totals)
+
+
+@pytest.mark.parametrize("dtype", [np.float64, np.float32])
+@pytest.mark.parametrize("kernel", [RBF(0.3), Laplacian(0.02), Linear()])
+@pytest.mark.parametrize("width", [512, 1025, 1700])
+def test_rows_that_are_summed_a_part_at_a_time(width, kernel, dtype):
+    rng = np.random.default_rng(0)
+    X, coef = rows(rng, 137, width).astype(dtype), rng.standard_normal(137)
+    X[1:3] = X[0] * dtype(1.001)
+    exact = X.astype(float)
+    metric = "cityblock" if isinstance(kernel, Laplacian) else "sqeuclidean"
+    linear = kernel == Linear()
+    K = exact @ exact.T if linear else np.exp(-kernel.gamma * cdist(exact, exact, metric))
+    error = 200 * np.finfo(dtype).eps
+    with fastglm.config(threads=3):
+        assert_allclose(Operator(kernel.form(1), X).square(), K, rtol=0, atol=error)
+        for count in (9, 137):
+            product = Operator(kernel.form(1), X[:count].copy()).product(X, coef[:count])
+            assert_allclose(product, K[:, :count] @ coef[:count], rtol=0, atol=10 * error)
+
+
+@given(seeds)
+def test_sorting_by_a_column_whose_high_bits_tie(seed):
+    rng = np.random.default_rng(seed)
+    near = 1 + rng.integers(400, size=3000) * 2.0**-52
+    first = np.where(rng.random(3000) < 0.9, near, rng.choice([-1e300, -0.0, 0.0, 1e300], 3000))
+    X = np.column_stack([first, rng.integers(3, size=3000)])
+    firsts, totals = distinct_rows(X, np.ones(3000))
+    _, expected, counts = np.unique(X + 0.0, axis=0, return_index=True, return_counts=True)
+    assert_array_equal(firsts, expected)
+    assert_array_equal(totals, counts)

@@ -204,3 +204,16 @@ def test_a_class_of_weight_zero_is_absent():
     assert_allclose(
         model.decision_function(X), SVC().fit(X[y != 1], y[y != 1]).decision_function(X)
     )
+
+
+@pytest.mark.parametrize("sparse", [False, True])
+def test_wide_classes_that_separate_reach_the_optimum_of_libsvm(sparse, monkeypatch):
+    monkeypatch.setattr(linear_svm, "QUICK", 0)
+    rng = np.random.default_rng(0)
+    X, signs = rng.normal(size=(80, 5000)), rng.choice([-1, 1], 80)
+    X *= rng.random(X.shape) < (0.05 if sparse else 1)
+    ours = SVC("linear", standardize=False).fit(sp.csr_array(X) if sparse else X, signs)
+    theirs = svm.SVC(kernel="linear", tol=1e-10).fit(X, signs)
+    reached = hinge_objective(X, signs, np.ones(80), ours.coef_[0], ours.intercept_[0])
+    assert_allclose(reached, ours.objective_, rtol=1e-9)
+    assert_allclose(reached, np.sum(theirs.coef_**2) / 2, rtol=1e-4)

@@ -9,7 +9,7 @@ from benchmarks.tracking.loops import codes, loop, normal, positive, with_ones
 from fastglm import RBF, BayesPointMachine, rbf_kernel
 from fastglm.core.progress import Progress
 from fastglm.design._matrix import Matrix
-from fastglm.generative import _binning, _counts, _moments, _scores
+from fastglm.generative import _binning, _counts, _extents, _moments, _scores
 from fastglm.generative.data import Data
 from fastglm.generative.histogram import look_up
 from fastglm.generative.lloyd import Assignment
@@ -125,9 +125,14 @@ def sites_at_once():
     return propagation(2500, 8)
 
 
-@loop("kernel._sites.update_in_turn", rtol=1e-4)
+@loop("kernel._sites.sweep_in_turn", rtol=1e-4)
 def sites_in_turn():
     return propagation(200, 40)
+
+
+@loop("kernel._sites.update_in_turn", rtol=1e-4)
+def sites_in_blocks():
+    return propagation(200, 100)
 
 
 def probit_scores(X, matrix):
@@ -241,3 +246,19 @@ def cells():
     table = np.append(np.arange(11 * 11), -1.0)
     rows, listed = X.tolist(), [own.tolist() for own in edges]
     return partial(look_up, X, edges, table), lambda: [generative.cell_of(x, listed) for x in rows]
+
+
+@loop("generative._binning.look_up_few")
+def few_cells():
+    X, edges = normal(3000, 2), [np.linspace(-3, 3, 12)] * 2
+    rows, listed = X.tolist(), [own.tolist() for own in edges]
+    return (
+        partial(_binning.look_up_few, X, edges, np.append(np.arange(11 * 11), -1.0)),
+        lambda: [generative.cell_of(x, listed) for x in rows],
+    )
+
+
+@loop("generative._extents.measure_columns")
+def column_extents():
+    X = normal(10_003, 5)
+    return partial(_extents.measure_columns, X), partial(generative.measure_columns, X.tolist())

@@ -93,52 +93,58 @@ cdef inline void add_by_columns(
         j += 1
 
 
+cdef inline vec _power(vec x, bint squared) noexcept nogil:
+    return x * x if squared else x
+
+
 cdef inline void _spread_lanes(
     const double* x, Py_ssize_t step, const double* shift, const double* r, double* out,
-    Py_ssize_t at, Py_ssize_t lanes, int count,
+    Py_ssize_t at, Py_ssize_t lanes, int count, bint squared,
 ) noexcept nogil:
     cdef vec total = load_first(out + at, lanes)
     cdef vec centre = load_first(shift + at, lanes) if shift else splat(0)
     cdef int i
     for i in range(count):
-        total = total + r[i] * (load_first(x + i * step + at, lanes) - centre)
+        total = total + r[i] * _power(load_first(x + i * step + at, lanes) - centre, squared)
     store_first(out + at, total, lanes)
 
 
 cdef inline void _spread_rows(
     const double* x, Py_ssize_t step, Py_ssize_t width, const double* shift, const double* r,
-    double* out, int count,
+    double* out, int count, bint squared,
 ) noexcept nogil:
     cdef double factor[2 * AT_ONCE]
     cdef Py_ssize_t j
     for j in range(count):
         factor[j] = r[j]
     for j in range(width // LANES):
-        _spread_lanes(x, step, shift, factor, out, j * LANES, LANES, count)
-    _spread_lanes(x, step, shift, factor, out, width - width % LANES, width % LANES, count)
+        _spread_lanes(x, step, shift, factor, out, j * LANES, LANES, count, squared)
+    j = width % LANES
+    _spread_lanes(x, step, shift, factor, out, width - j, j, count, squared)
 
 
 cdef inline void add_transposed_by_rows(
     const double* x, Py_ssize_t step, Py_ssize_t count, Py_ssize_t width, const double* shift,
-    const double* r, double* out,
+    const double* r, double* out, bint squared,
 ) noexcept nogil:
-    # out[j] += sum over i of (x[i, j] - shift[j]) r[i]
+    # out[j] += sum over i of (x[i, j] - shift[j]) r[i], or the same with its square
     cdef Py_ssize_t i = 0
     while i + 2 * AT_ONCE <= count:
-        _spread_rows(x + i * step, step, width, shift, r + i, out, 2 * AT_ONCE)
+        _spread_rows(x + i * step, step, width, shift, r + i, out, 2 * AT_ONCE, squared)
         i += 2 * AT_ONCE
     while i < count:
-        _spread_rows(x + i * step, step, width, shift, r + i, out, 1)
+        _spread_rows(x + i * step, step, width, shift, r + i, out, 1, squared)
         i += 1
 
 
 cdef inline void _sum_columns(
     const Strided* columns, Py_ssize_t start, Py_ssize_t count, const double* shift,
-    const double* r, double* out, int width,
+    const double* r, double* out, int width, bint squared,
 ) noexcept nogil:
     cdef const double* x[AT_ONCE]
     cdef double centre[AT_ONCE]
     cdef vec sums[AT_ONCE]
+    cdef vec last, weighted
     cdef Py_ssize_t i = 0
     cdef int j
     for j in range(width):
@@ -146,22 +152,27 @@ cdef inline void _sum_columns(
         centre[j] = shift[j] if shift else 0
     while i + LANES <= count:
         for j in range(width):
-            sums[j] = sums[j] + (load(x[j] + i) - centre[j]) * load(r + i)
+            sums[j] = sums[j] + _power(load(x[j] + i) - centre[j], squared) * load(r + i)
         i += LANES
     for j in range(width):
-        out[j] += lane_sum(
-            sums[j] + (load_first(x[j] + i, count - i) - centre[j]) * load_first(r + i, count - i)
-        )
+        last = load_first(x[j] + i, count - i) - centre[j]
+        # Spare lanes hold minus the centre, whose square could overflow, so r's zeros come first.
+        weighted = load_first(r + i, count - i) * last
+        out[j] += lane_sum(sums[j] + (weighted * last if squared else weighted))
 
 
 cdef inline void add_transposed_by_columns(
     const Strided* columns, Py_ssize_t start, Py_ssize_t count, Py_ssize_t width,
-    const double* shift, const double* r, double* out,
+    const double* shift, const double* r, double* out, bint squared,
 ) noexcept nogil:
     cdef Py_ssize_t j = 0
     while j + AT_ONCE <= width:
-        _sum_columns(columns + j, start, count, shift + j if shift else NULL, r, out + j, AT_ONCE)
+        _sum_columns(
+            columns + j, start, count, shift + j if shift else NULL, r, out + j, AT_ONCE, squared
+        )
         j += AT_ONCE
     while j < width:
-        _sum_columns(columns + j, start, count, shift + j if shift else NULL, r, out + j, 1)
+        _sum_columns(
+            columns + j, start, count, shift + j if shift else NULL, r, out + j, 1, squared
+        )
         j += 1

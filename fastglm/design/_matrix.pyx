@@ -242,6 +242,13 @@ cdef class Matrix:
             )
         return root.is_canonical
 
+    @property
+    def storage(self):
+        """The numeric or the sparse arrays as they were given, if this is just those; else None."""
+        if not self.owns_layout or self.layout.n_factors:
+            return None
+        return self.source[2 if self.layout.sparse else 0]
+
     def pattern(self):
         """These rows with 1 for each non-zero sparse value; None if there are no sparse columns."""
         if not self.layout.sparse:

@@ -15,7 +15,7 @@ cdef class Tile:
     # Arrays with a value per row are laid out (k, capacity).
     cdef Py_ssize_t count, most_rows, capacity
     cdef bint by_rows, has_entries
-    # Set before `prepare`, for only Xb and X'r, with k = 1 and a matrix that lies ready. The
+    # Set before `prepare`, for all but X'WX, with k = 1 and a matrix that lies ready. The
     # numeric columns are then not copied, and `first` is where the tile starts.
     cdef bint in_place
     cdef Py_ssize_t first

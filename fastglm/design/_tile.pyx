@@ -7,7 +7,7 @@ from libc.math cimport isfinite
 
 from fastglm.backends._turns cimport give_turn, take_turn
 from fastglm.core._arrays cimport (
-    Strided, allocate, data_of, doubles, indices_below, release, writable_doubles, zeros,
+    Strided, allocate, data_of, doubles, indices_below, release, writable_doubles,
 )
 from fastglm.core._blocks cimport Panel, add_inner_products, add_outer_products, moved, panel
 from fastglm.core._vector cimport (
@@ -147,7 +147,7 @@ cdef class Tile:
             for i in range(self.dense.step * (self.count if self.by_rows else self.n_dense)):
                 self.dense.data[i] *= self.dense.data[i]
         if self.in_place:
-            _add_transposed_in_place(self.matrix, self.first, self.count, r, sums.whole)
+            _add_transposed_in_place(self.matrix, self.first, self.count, r, sums.whole, squared)
         elif self.by_rows:
             add_outer_products(
                 sums.dense, residual, 1, self.dense, self.k, self.width, self.count, False
@@ -216,7 +216,7 @@ cdef void _add_in_place(
 
 
 cdef void _add_transposed_in_place(
-    Matrix matrix, Py_ssize_t start, Py_ssize_t count, const double* r, double* out
+    Matrix matrix, Py_ssize_t start, Py_ssize_t count, const double* r, double* out, bint squared
 ) noexcept nogil:
     cdef const Strided* x = matrix.layout.numeric
     cdef const double* shift = matrix.layout.shift + 1 if matrix.layout.shift else NULL
@@ -226,10 +226,14 @@ cdef void _add_transposed_in_place(
     for i in range(padded(count) // LANES):
         total = total + load(r + i * LANES)
     out[0] += lane_sum(total)
-    if matrix.by_rows:
-        add_transposed_by_rows(rows, x.step, count, width, shift, r, out + 1)
+    if matrix.by_rows and squared:
+        add_transposed_by_rows(rows, x.step, count, width, shift, r, out + 1, True)
+    elif matrix.by_rows:
+        add_transposed_by_rows(rows, x.step, count, width, shift, r, out + 1, False)
+    elif squared:
+        add_transposed_by_columns(x, start, count, width, shift, r, out + 1, True)
     else:
-        add_transposed_by_columns(x, start, count, width, shift, r, out + 1)
+        add_transposed_by_columns(x, start, count, width, shift, r, out + 1, False)
 
 
 cdef inline void _turn(Panel x, Py_ssize_t n_columns, Py_ssize_t count, Panel out) noexcept nogil:
@@ -274,7 +278,8 @@ def read_rows(Matrix matrix not None, Py_ssize_t start, Py_ssize_t stop):
     """These rows as a dense float64 array."""
     cdef Tile tile = plain_tile(matrix, start, stop)
     cdef Py_ssize_t i, j, t, width = matrix.n_columns, n_rows = stop - start
-    cdef cnp.ndarray result = zeros(n_rows * width)
+    cdef cnp.npy_intp[2] shape = [n_rows, width]
+    cdef cnp.ndarray result = cnp.PyArray_ZEROS(2, shape, cnp.NPY_FLOAT64, 0)
     cdef double* row = data_of(result)
     with nogil:
         give_turn()
@@ -289,20 +294,23 @@ def read_rows(Matrix matrix not None, Py_ssize_t start, Py_ssize_t stop):
                 row += width
             start += tile.count
         take_turn()
-    return result.reshape(n_rows, width)
+    return result
 
 
 def add_transposed_product(
-    Matrix matrix not None, values, out, Py_ssize_t start, Py_ssize_t stop
+    Matrix matrix not None, values, out, Py_ssize_t start, Py_ssize_t stop, squares=None
 ):
-    """out[j, c] += sum over these rows of x[i, j] values[c, i]."""
+    """out[j, c] += sum over these rows of x[i, j] values[c, i], and `squares` the same of x^2."""
     matrix.check_rows(start, stop)
     cdef Py_ssize_t i, c, k = len(values), n_rows = matrix.n_rows
     cdef const double* given = doubles(values, k * n_rows)
     cdef Tile tile = Tile.__new__(Tile)
     tile.in_place = k == 1 and matrix.lies_ready()
-    tile.prepare(matrix, k, stop - start, False, 1, 1)
+    tile.prepare(matrix, k, stop - start, False, 1, 1 + (squares is not None))
     cdef PerColumn sums = tile.per_column(writable_doubles(out, matrix.n_columns * k), False)
+    cdef PerColumn second = PerColumn(NULL, sums.dense)
+    if squares is not None:
+        second = tile.per_column(writable_doubles(squares, matrix.n_columns * k), False)
     cdef double* r = tile.per_row()
     with nogil:
         give_turn()
@@ -314,8 +322,12 @@ def add_transposed_product(
                 for i in range(tile.count, padded(tile.count)):
                     r[c * tile.capacity + i] = 0
             tile.add_transposed(r, sums, False)
+            if second.whole:
+                tile.add_transposed(r, second, True)
             start += tile.count
         tile.flush(sums)
+        if second.whole:
+            tile.flush(second)
         take_turn()
 
 

@@ -9,6 +9,7 @@ def add_to_grid(
     start: int,
     stop: int,
 ) -> None: ...
+def look_up_few(X: object, edges: list[Floats], table: Floats) -> Floats | None: ...
 
 class Cells:
     size: int

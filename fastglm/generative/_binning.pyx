@@ -2,12 +2,19 @@
 
 cimport cython
 cimport numpy as cnp
+from libc.math cimport INFINITY, fabs
 from libc.stdlib cimport calloc, free
 
 from fastglm.backends._turns cimport give_turn, take_turn
-from fastglm.core._arrays cimport doubles, doubles_or_null, writable_doubles
+from fastglm.core._arrays cimport data_of, doubles, doubles_or_null, empty, writable_doubles
+from fastglm.design._matrix cimport Matrix
+
+from fastglm.design._tile import read_rows
 
 cnp.import_array()
+
+cdef enum:
+    FEW_VALUES = 10_000
 
 
 cdef inline void _spread(
@@ -148,3 +155,21 @@ cdef class Cells:
             for i in range(start, stop):
                 target[i] = value[self._cell_of(x + i * self.d)]
             take_turn()
+
+
+def look_up_few(X, edges, table):
+    """`Cells.look_up` for a few plain rows; None for any X that needs a closer look."""
+    cdef Matrix matrix = Matrix.of_plain(X, len(edges))
+    if matrix is None or matrix.n_rows * matrix.n_columns > FEW_VALUES:
+        return None
+    cdef Cells cells = Cells.__new__(Cells, edges)
+    cdef const double* value = doubles(table, cells.size)
+    cdef cnp.ndarray rows = read_rows(matrix, 0, matrix.n_rows), out = empty(matrix.n_rows)
+    cdef const double* x = data_of(rows)
+    cdef Py_ssize_t i
+    cdef int finite = True
+    for i in range(matrix.n_rows * matrix.n_columns):
+        finite &= fabs(x[i]) < INFINITY
+    for i in range(matrix.n_rows):
+        data_of(out)[i] = value[cells._cell_of(x + i * matrix.n_columns + 1)]
+    return out if finite else None

@@ -13,7 +13,7 @@ from fastglm.core.checks import as_floats, as_generator, check_choice, is_count,
 from fastglm.core.errors import InputError
 from fastglm.core.resources import require_memory
 from fastglm.core.types import Floats
-from fastglm.generative._binning import Cells
+from fastglm.generative._binning import Cells, look_up_few
 from fastglm.generative.data import Data, check_sample_size
 from fastglm.generative.points import Density, Sample, as_limits, check_within
 
@@ -166,6 +166,13 @@ class Histogram(Density):
                 valid = valid and bool((np.diff(edges) > 0).all())
                 require(valid, "bins", "a rule, a count from 1, or rising edges", wish)
         return wishes
+
+    def score_samples(self, X: Any) -> Floats:
+        """The log density at each row, which is -inf where there is none."""
+        fitted = self.__dict__
+        # For a few rows, the general route costs several times the arithmetic.
+        few = look_up_few(X, fitted["edges_"], fitted["_logs_"]) if "_logs_" in fitted else None
+        return super().score_samples(X) if few is None else few
 
     def _log_density(self, points: Floats) -> Floats:
         return look_up(points, self._result("edges_"), self._result("_logs_"))

@@ -24,7 +24,14 @@ from fastglm.generative._moments import SQUARES, SUMS
 from fastglm.generative._scores import LINEAR
 from fastglm.generative.data import Data, Input, weighted
 from fastglm.generative.moments import Summary, add_up, summarize
-from fastglm.generative.scores import LEFT_OUT, Part, empty_table, gaussian_scores, linear_part, normalisers
+from fastglm.generative.scores import (
+    LEFT_OUT,
+    Part,
+    empty_table,
+    gaussian_scores,
+    linear_part,
+    normalisers,
+)
 
 TOO_LARGE = "X has values so large that float64 overflows. Rescale them."
 

@@ -14,12 +14,10 @@ from fastglm.core.resources import require_memory
 from fastglm.core.types import Floats
 from fastglm.design._matrix import Matrix
 from fastglm.design.schema import Schema
+from fastglm.generative._extents import measure_columns
 from fastglm.generative.data import Data, Model
 from fastglm.generative.moments import summarize
 from fastglm.pairwise.points import read_points
-
-# NumPy reduces along rows slowly if they are no longer than this.
-FEW_COLUMNS = 16
 
 
 def as_points(X: Any, schema: Schema, data: Data, copy: bool = False) -> Floats:
@@ -33,12 +31,6 @@ def as_points(X: Any, schema: Schema, data: Data, copy: bool = False) -> Floats:
     if found is None:
         schema.refuse_non_finite(matrix)
     return found
-
-
-def _limits(points: Floats) -> Floats:
-    if points.shape[1] > FEW_COLUMNS:
-        return np.column_stack([points.min(axis=0), points.max(axis=0)])
-    return np.array([extremes(np.ascontiguousarray(column))[:2] for column in points.T])
 
 
 def _quantiles(values: Floats, levels: list[float]) -> Floats:
@@ -61,12 +53,15 @@ class Sample:
     weights: Floats | None
     # Each column's least and greatest value.
     limits: Floats
+    # Each column's sums of x - the first row, and of its square.
+    powers: Floats
 
     @classmethod
     def of(cls, X: Any, schema: Schema, data: Data, copy: bool) -> "Sample":
         points = as_points(X, schema, data, copy)
         weights = data.weights.copy() if copy and data.weights is not None else data.weights
-        return cls(schema, points, weights, _limits(points))
+        found = measure_columns(points)
+        return cls(schema, points, weights, found[:2].T.copy(), found[2:])
 
     @cached_property
     def data(self) -> Data:
@@ -82,6 +77,15 @@ class Sample:
     @cached_property
     def deviations(self) -> Floats:
         """Each column's standard deviation, dividing by the rows."""
+        if self.weights is None:
+            n, pairs = len(self.points), list(zip(*self.powers.tolist(), strict=True))
+            spreads = [squares - total * total / n for total, squares in pairs]
+            # Unless digits cancelled or left the range of float64, the sums at hand will do.
+            if all(
+                1e-200 < 1e-4 * squares < spread
+                for (_, squares), spread in zip(pairs, spreads, strict=True)
+            ):
+                return np.array([math.sqrt(spread / n) for spread in spreads])
         with np.errstate(over="ignore", invalid="ignore"):
             variances = summarize(self.data).variances()
         if not np.isfinite(variances).all():

@@ -7,6 +7,9 @@ def update_sites(
 def update_in_turn(
     sites: Floats, means: Floats, covariance: Floats, noise: float, damping: float
 ) -> float: ...
+def sweep_in_turn(
+    rows: Floats, sites: Floats, mean: Floats, covariance: Floats, noise: float, damping: float
+) -> float: ...
 def score_rows(
     matrix: Matrix, mean: Floats, spread: Floats, noise: float, out: Floats, start: int, stop: int
 ) -> None: ...

@@ -1,62 +1,117 @@
 """Expectation propagation's update of the sites of a probit likelihood."""
 
 cimport numpy as cnp
-from libc.math cimport M_PI, M_SQRT1_2, erfc, exp, log, sqrt
+from libc.math cimport sqrt
 from libc.string cimport memset
 
 from fastglm.backends._turns cimport give_turn, take_turn
-from fastglm.core._arrays cimport doubles, writable_doubles
+from fastglm.core._arrays cimport aligned_zeros, data_of, doubles, writable_doubles
 from fastglm.core._blocks cimport Panel, add_outer_products, dot, moved, panel
-from fastglm.core._vector cimport padded
+from fastglm.core._rows cimport SUM, first_rows, over_rows
+from fastglm.core._vector cimport (
+    LANES, at_least, at_most, lane_max, load, load_first, log, padded, splat, store, vec,
+)
 from fastglm.design._matrix cimport Matrix
 from fastglm.design._tile cimport PerColumn, Tile
+from fastglm.families._links cimport PROBIT, Side, inverse_link
 
 cnp.import_array()
 
 
-cdef inline double _hazard(double z, double factor, double* log_mass) noexcept nogil:
-    """phi(z) / Phi(z). Also sets log(Phi(z) factor)."""
-    cdef double cdf, hazard
-    if z > -30:
-        cdf = 0.5 * erfc(-z * M_SQRT1_2)
-        log_mass[0] = log(cdf * factor)
-        return exp(-0.5 * z * z) / (sqrt(2 * M_PI) * cdf)
-    hazard = -z + 1 / (-z + 2 / (-z + 3 / (-z + 4 / (-z + 5 / (-z + 6 / -z)))))
-    log_mass[0] = -0.5 * z * z - log(sqrt(2 * M_PI) * hazard / factor)
-    return hazard
+cdef inline vec _root(vec x) noexcept nogil:
+    cdef double lanes[LANES]
+    cdef int i
+    store(lanes, x)
+    for i in range(LANES):
+        lanes[i] = sqrt(lanes[i])
+    return load(lanes)
+
+
+cdef inline vec _field(const double* site, Py_ssize_t lanes) noexcept nogil:
+    """One number of each of these sites. The last fills any spare lanes."""
+    cdef double found[LANES]
+    cdef Py_ssize_t i
+    for i in range(LANES):
+        found[i] = site[4 * min(i, lanes - 1)]
+    return load(found)
+
+
+cdef inline double _update_lanes(
+    double* site, Py_ssize_t lanes, double* means, double* variances, double noise, double damping
+) noexcept nogil:
+    cdef vec y = _field(site, lanes), weight = _field(site + 1, lanes), one = splat(1)
+    cdef vec tau = _field(site + 2, lanes), nu = _field(site + 3, lanes)
+    cdef vec variance = splat(variances[0]) if lanes == 1 else load_first(variances, lanes)
+    cdef vec mean = splat(means[0]) if lanes == 1 else load_first(means, lanes)
+    # The cavity N(m, v) is the posterior without one copy of the site.
+    cdef vec share = at_most(weight, one) * variance
+    cdef vec grown = one / at_least(1. - share * tau, splat(1e-12))
+    cdef vec m = (mean - share * nu) * grown, v = variance * grown
+    # Z = Phi(z), z = y m / sqrt(v + noise); slope and -bend are log Z's derivatives in m.
+    cdef vec scale = one / _root(v + noise)
+    cdef vec z = y * m * scale
+    cdef Side mass = inverse_link(PROBIT, z).mean
+    cdef vec slope = y * mass.slope * scale, bend = mass.bend * scale * scale
+    # log Z, less the log of the integral of the cavity times the site
+    grown = 1. + tau * v
+    cdef vec evidence = weight * (
+        mass.log + 0.5 * (log(grown) - (nu * (2. * m + nu * v) - tau * m * m) / grown)
+    )
+    grown = one / at_least(1. - bend * v, splat(1e-12))
+    cdef vec step = splat(damping)
+    if lane_max(weight) > 1:
+        # The other copies move too, and a change of v moves the site z^2 / 2 times as far.
+        share = at_least(weight - 1., splat(0)) * at_least(tau, bend * grown) * variance
+        step = step / (
+            1. + 0.5 * at_most(share, one) * v * scale * scale * at_most(z * z, splat(64))
+        )
+    cdef double found[3][LANES]
+    cdef double total = 0
+    cdef Py_ssize_t i
+    store(found[0], tau + step * (bend * grown - tau))
+    store(found[1], nu + step * ((slope + bend * m) * grown - nu))
+    store(found[2], evidence)
+    for i in range(lanes):
+        site[4 * i + 2], site[4 * i + 3], total = found[0][i], found[1][i], total + found[2][i]
+        variances[i], means[i] = site[4 * i + 1] * found[0][i], site[4 * i + 1] * found[1][i]
+    return total
 
 
 cdef double _update(
     double* site, Py_ssize_t count, double* means, double* variances, double noise, double damping
 ) noexcept nogil:
-    cdef Py_ssize_t i
-    cdef double y, weight, tau, nu, share, grown, m, v, scale, z, hazard, log_mass, slope, bend
-    cdef double step, total = 0
-    for i in range(count):
-        y, weight, tau, nu = site[0], site[1], site[2], site[3]
-        # The cavity N(m, v) is the posterior without one copy of the site.
-        share = min(weight, 1) * variances[i]
-        grown = 1 / max(1 - share * tau, 1e-12)
-        m, v = (means[i] - share * nu) * grown, variances[i] * grown
-        # Z = Phi(z), z = y m / sqrt(v + noise); slope and -bend are log Z's derivatives in m.
-        scale = 1 / sqrt(v + noise)
-        z = y * m * scale
-        grown = 1 + tau * v
-        hazard = _hazard(z, sqrt(grown), &log_mass)
-        # log Z, less the log of the integral of the cavity times the site
-        total += weight * (log_mass - (nu * (2 * m + nu * v) - tau * m * m) / (2 * grown))
-        slope, bend = y * hazard * scale, hazard * (hazard + z) * scale * scale
-        grown = 1 / max(1 - bend * v, 1e-12)
-        step = damping
-        if weight > 1:
-            # The other copies move too, and a change of v moves the site z^2 / 2 times as far.
-            share = min((weight - 1) * max(tau, bend * grown) * variances[i], 1)
-            step /= 1 + share * v * scale * scale * min(z * z, 64) / 2
-        site[2] = tau + step * (bend * grown - tau)
-        site[3] = nu + step * ((slope + bend * m) * grown - nu)
-        variances[i], means[i] = weight * site[2], weight * site[3]
-        site += 4
+    cdef Py_ssize_t i = 0, whole = count - count % LANES
+    cdef double total = 0
+    while i < whole:
+        total += _update_lanes(site + 4 * i, LANES, means + i, variances + i, noise, damping)
+        i += LANES
+    if whole < count:
+        total += _update_lanes(
+            site + 4 * whole, count - whole, means + whole, variances + whole, noise, damping
+        )
     return total
+
+
+cdef struct Turn:
+    # With u = Sigma z, the posterior's mean gains a u and its covariance loses c u u'.
+    double a, c, evidence
+
+
+cdef Turn _one_site(double* site, double m, double v, double noise, double damping) noexcept nogil:
+    """Update one site, whose f has this mean and variance."""
+    cdef double tau, nu, part, factor
+    cdef double earlier_nu = site[1] * site[3], earlier_tau = site[1] * site[2]
+    cdef Turn turn = Turn(0, 0, 0)
+    cdef int repeat
+    # A row with copies takes several short steps.
+    for repeat in range(12 if site[1] > 1 else 1):
+        nu, tau = m + turn.a * v, max(v - turn.c * v * v, 0)
+        part = _update_lanes(site, 1, &nu, &tau, noise, damping)
+        turn.evidence += 0 if repeat else part
+        nu, tau = nu - earlier_nu, tau - earlier_tau
+        factor = 1 / max(1 + tau * v, 1e-12)
+        turn.a, turn.c = (nu - tau * m) * factor, tau * factor
+    return turn
 
 
 def update_sites(sites, means, variances, double noise, double damping):
@@ -79,33 +134,56 @@ def update_in_turn(sites, means, covariance, double noise, double damping):
     loses c[i] u[i] u[i]'. This leaves a in `means`, c on the diagonal of `covariance` (that of the
     block's f), and above the diagonal c[i] u[i] . z[j], from which the u follow.
     """
-    cdef Py_ssize_t i, j, t, repeat, n = len(means)
+    cdef Py_ssize_t i, j, t, n = len(means)
     cdef double* site = writable_doubles(sites, 4 * n)
     cdef double* mean = writable_doubles(means, n)
     cdef double* square = writable_doubles(covariance, n * n)
     cdef double* row
     cdef double* later
-    cdef double tau, nu, earlier_tau, earlier_nu, m, v, a, c, factor, part, total = 0
+    cdef double factor, total = 0
+    cdef Turn turn
     with nogil:
         for i in range(n):
             row = square + i * n
-            m, v = mean[i], max(row[i], 0)
-            earlier_nu, earlier_tau, a, c = site[1] * site[3], site[1] * site[2], 0, 0
-            # A row with copies takes several short steps.
-            for repeat in range(12 if site[1] > 1 else 1):
-                nu, tau = m + a * v, max(v - c * v * v, 0)
-                part = _update(site, 1, &nu, &tau, noise, damping)
-                total += 0 if repeat else part
-                nu, tau = nu - earlier_nu, tau - earlier_tau
-                factor = 1 / max(1 + tau * v, 1e-12)
-                a, c = (nu - tau * m) * factor, tau * factor
+            turn = _one_site(site, mean[i], max(row[i], 0), noise, damping)
+            total += turn.evidence
             for j in range(i + 1, n):
-                mean[j] += a * row[j]
-                later, factor = square + j * n, c * row[j]
+                mean[j] += turn.a * row[j]
+                later, factor = square + j * n, turn.c * row[j]
                 for t in range(j, n):
                     later[t] -= factor * row[t]
                 row[j] = factor
-            mean[i], row[i], site = a, c, site + 4
+            mean[i], row[i], site = turn.a, turn.c, site + 4
+    return total
+
+
+def sweep_in_turn(rows, sites, mean, covariance, double noise, double damping):
+    """Update the sites one by one, and after each the mean and the whole covariance.
+
+    `rows`, `mean` and the covariance's rows are padded with zeros to a multiple of eight.
+    """
+    cdef Py_ssize_t j, t, n = len(sites), size = len(covariance), step = padded(size)
+    cdef const double* z = doubles(rows, n * step)
+    cdef double* site = writable_doubles(sites, 4 * n)
+    cdef double* centre = writable_doubles(mean, step)
+    cdef double* square = writable_doubles(covariance, size * step)
+    cdef cnp.ndarray scratch = aligned_zeros((step,))
+    cdef double* u = data_of(scratch)
+    cdef double* line
+    cdef double total = 0
+    cdef Turn turn
+    with nogil:
+        for _ in range(n):
+            over_rows(SUM, first_rows(square, step, z, size), u, NULL)
+            turn = _one_site(site, dot(z, centre, step), max(dot(z, u, step), 0), noise, damping)
+            for t in range(step // LANES):
+                line = centre + t * LANES
+                store(line, load(line) + turn.a * load(u + t * LANES))
+            for j in range(size):
+                for t in range(step // LANES):
+                    line = square + j * step + t * LANES
+                    store(line, load(line) - turn.c * (u[j] * load(u + t * LANES)))
+            z, site, total = z + step, site + 4, total + turn.evidence
     return total
 
 

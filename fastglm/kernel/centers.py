@@ -9,20 +9,23 @@ from scipy.linalg import blas, lapack
 
 from fastglm.backends.blas import threaded_blas
 from fastglm.backends.cuda import beside, cholesky, cupy, require_device_memory, solve_upper
+from fastglm.backends.threads import share_out
 from fastglm.core.checks import is_on_device
 from fastglm.core.errors import InputError, ParameterError
 from fastglm.core.resources import require_memory
-from fastglm.core.types import Floats
+from fastglm.core.types import Floats, Indices
 from fastglm.kernel.model import Training
 from fastglm.kernel.parameters import check_count, is_word
 from fastglm.pairwise.device_operator import DeviceOperator
 from fastglm.pairwise.forms import Form
 from fastglm.pairwise.operator import Operator
-from fastglm.pairwise.points import Points, distinct_rows
+from fastglm.pairwise.points import Points, first_copies
 
 AUTO_CENTERS = 2000
 # A centre adds nothing once the others explain all but this share of the kernel's variance.
 REDUNDANT = 1e-11
+# Rows of up to this many values are multiplied on the pool, in runs that stay in cache.
+FEW_CENTERS, RUN = 128, 512
 
 
 def require_squares(size: int, n_arrays: float, what: str, on_gpu: bool = False) -> None:
@@ -33,24 +36,35 @@ def require_squares(size: int, n_arrays: float, what: str, on_gpu: bool = False)
     )
 
 
-def choose_centers(
-    centers: Any, training: Training, model: str, unseen: str, in_row_order: bool = True
-) -> Points:
-    """The given centres, or distinct training rows in their own order or a dictionary's."""
-    sample, embedding = training.sample, training.embedding
+def count_of_centers(centers: Any, n_rows: int) -> int | None:
+    """How many training rows are wanted; None if `centers` are rows of their own."""
     if isinstance(centers, str) or centers is None:
         if not (is_word(centers, "auto") or is_word(centers, "all")):
             raise ParameterError(
                 f"centers must be 'auto', 'all', a count or rows like X's, not {centers!r}."
             )
-        centers = AUTO_CENTERS if centers == "auto" else len(sample)
-    if isinstance(centers, Number):
-        count: Any = centers
-        check_count("centers", count)
-        distinct = distinct_rows(sample.points, sample.weights)[0]
-        if len(distinct) > count:
-            distinct = distinct[np.sort(training.rng.choice(len(distinct), count, replace=False))]
-        return sample.points[np.sort(distinct) if in_row_order else distinct]
+        return AUTO_CENTERS if centers == "auto" else n_rows
+    if not isinstance(centers, Number):
+        return None
+    count: Any = centers
+    check_count("centers", count)
+    return int(count)
+
+
+def at_most(rows: Indices, count: int, rng: np.random.Generator) -> Indices:
+    if len(rows) <= count:
+        return rows
+    return rows[np.sort(rng.choice(len(rows), count, replace=False))]
+
+
+def choose_centers(
+    centers: Any, training: Training, model: str, unseen: str, in_row_order: bool = True
+) -> Points:
+    """The given centres, or distinct training rows in their own order or a dictionary's."""
+    sample, embedding = training.sample, training.embedding
+    if count := count_of_centers(centers, len(sample)):
+        chosen = at_most(first_copies(sample.points), count, training.rng)
+        return sample.points[np.sort(chosen) if in_row_order else chosen]
     if embedding.kernel is None:
         raise ParameterError("With a precomputed kernel, centers is 'auto', 'all' or a count.")
     try:
@@ -112,6 +126,14 @@ def times_upper(rows: Floats, upper: Floats) -> Floats:
     """rows @ upper, in the place of `rows` unless they are on the GPU."""
     if is_on_device(rows):
         return rows @ beside(rows, upper)
+    if len(upper) <= FEW_CENTERS and len(rows) > RUN:
+        # BLAS's triangular product is slow for short rows, and holds the GIL.
+        def multiply(_: None, first: int, last: int) -> None:
+            for start in range(first * RUN, last * RUN, RUN):
+                rows[start : start + RUN] = rows[start : start + RUN] @ upper
+
+        share_out(-(-len(rows) // RUN), 0.02 * RUN * upper.size, lambda: None, multiply)
+        return rows
     with threaded_blas(len(rows) * upper.size):
         return blas.dtrmm(1.0, upper, rows.T, trans_a=1, overwrite_b=1).T if len(rows) else rows
 

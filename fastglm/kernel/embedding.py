@@ -8,14 +8,16 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from fastglm.core._scan import dot
+from fastglm.core.checks import FLOAT64
 from fastglm.core.errors import InputError, ParameterError
 from fastglm.core.resources import require_memory
-from fastglm.core.types import Floats
+from fastglm.core.types import Floats, Indices
 from fastglm.design._matrix import Matrix
 from fastglm.design.schema import Schema
 from fastglm.design.tables import as_table
-from fastglm.linear._passes import DIAGONAL
-from fastglm.linear.data import Data
+from fastglm.linear.data import weighted_powers
+from fastglm.pairwise._points import Rows
+from fastglm.pairwise._sorting import sort_rows
 from fastglm.pairwise.forms import ABSOLUTE, PRODUCT, Form
 from fastglm.pairwise.kernels import Kernel, Scaled
 from fastglm.pairwise.points import Points, is_worth_keeping_sparse, read_points
@@ -54,6 +56,20 @@ class Embedding:
             return replace(self.kernel, gamma=float(self.form().gamma))
         return self.kernel or "precomputed"
 
+    def in_place(self, matrix: Matrix) -> Points | None:
+        """The user's own arrays, if their rows are the points. Values are not checked."""
+        X = matrix.storage
+        if X is None or self.kernel is None or self.sparse != matrix.is_sparse:
+            return None
+        if np.count_nonzero(self.shift[: matrix.n_dense - 1]) or (self.scale != 1).any():
+            return None
+        if type(X) is tuple and X[2].dtype is FLOAT64 and X[1].itemsize == 4:
+            from scipy.sparse import csr_array
+
+            return csr_array(X[::-1], (matrix.n_rows, len(self.scale)))
+        is_ready = isinstance(X, np.ndarray) and X.dtype is FLOAT64 and X.flags.c_contiguous
+        return X if is_ready else None
+
     def read(self, matrix: Matrix) -> Points:
         """The points of these rows. Any last columns stand for the factors' unseen levels."""
         width, n_unseen = len(self.scale), matrix.n_columns - 1 - len(self.scale)
@@ -72,6 +88,22 @@ class Embedding:
             shares[row, span.start - 1 : span.stop - 1] = self.schema.factors[row].shares
         points = points[:, :width] + points[:, width:] @ csr_array(shares * self.scale)
         return points.sorted_indices() if self.sparse else np.ascontiguousarray(points)
+
+    def first_copies(self, matrix: Matrix) -> Indices | None:
+        """As of the points, from whole rows only where the first column ties; None if many do."""
+        if matrix.n_dense < 2:
+            return None
+        first = read_points(matrix.strip(1, 2), self.shift[:1], self.scale[:1], False)
+        order, is_new = sort_rows(Rows(first), None)
+        if is_new.all():
+            return order
+        places = (~is_new | np.append(~is_new[1:], False)).nonzero()[0]
+        if 2 * len(places) > len(order):
+            return None
+        tied = np.sort(order[places])
+        among, is_new[places] = sort_rows(Rows(self.read(matrix.take(tied))), None)
+        order[places] = tied[among]
+        return order[is_new]
 
     def in_user_units(self, points: Points) -> Any:
         """Rows of X again, or for a precomputed kernel the numbers of training rows."""
@@ -110,9 +142,12 @@ def learn_embedding(
     width, n_numeric = matrix.n_columns - 1, matrix.n_dense - 1
     require_memory(80 * width, f"A model of {width:,} columns", "Use fewer columns or levels.")
     centred = matrix.centred()
-    means, squares = Data.of(centred, weights=weights).moments(DIAGONAL)[:, 1:, 0]
+    means, squares = weighted_powers(centred, weights / weights.sum())[:, 1:]
     if not math.isfinite(squares.max(initial=0)):
         schema.refuse_non_finite(matrix)
+    if matrix.is_sparse:
+        used = (squares != 0).nonzero()[0]
+        means, squares = means[used], squares[used]
     variances = np.maximum(squares - means**2, 0)
     assert centred.shift is not None
     means[:n_numeric] += centred.shift[1:]
@@ -120,7 +155,9 @@ def learn_embedding(
 
     form = kernel.form(1.0) if isinstance(kernel, Kernel) else Form(PRODUCT)
     shift, scale, numeric = np.zeros(width), np.ones(width), slice(n_numeric)
-    if center or form.falls_with_distance:
+    # Distances lose no digits near the origin, and unshifted rows need no copy.
+    far = 4 * dot(means[numeric], means[numeric]) > variances[numeric].sum()
+    if center or (form.falls_with_distance and far):
         shift[numeric] = means[numeric]
     means[numeric] -= shift[numeric]
     if standardize:
@@ -131,7 +168,7 @@ def learn_embedding(
         variances[numeric] *= scale[numeric] ** 2
     if form.measure == ABSOLUTE:
         # A rare indicator differs between two rows about as often as its variance says.
-        filled = np.divide(means**2, squares, out=np.ones(width), where=squares > 0)
+        filled = np.divide(means**2, squares, out=np.ones(len(means)), where=squares > 0)
         variances[n_numeric:] *= filled[n_numeric:].clip(0, 1)
         variances = np.sqrt(variances)
     total = float(variances.sum()) + (dot(means, means) if form.measure == PRODUCT else 0)

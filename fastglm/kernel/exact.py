@@ -23,6 +23,9 @@ JITTERS = (0.0, 1e-14, 1e-12, 1e-10, 1e-8, 1e-6, 1e-4)
 WORTH_REFINING = 2500
 MAX_REFINEMENTS = 25
 BLOCK = 2048
+# Triangles are cleared and inverted in squares of this side.
+STAIR = 64
+ABOVE = ~np.tri(STAIR, dtype=bool)
 
 
 def _factor_whole(square: Array) -> bool:
@@ -47,6 +50,16 @@ def _factor_by_blocks(square: Array) -> bool:
     return True
 
 
+def _inverted(upper: Floats) -> Floats:
+    """By halves, which at middling sizes is quicker than LAPACK's own blocks."""
+    if not STAIR < len(upper) < 16 * STAIR:
+        return lapack.dtrtri(upper, overwrite_c=1)[0]
+    a, b = slice(len(upper) // 2), slice(len(upper) // 2, None)
+    first, last = _inverted(upper[a, a]), _inverted(upper[b, b])
+    upper[a, a], upper[a, b], upper[b, b] = first, -(first @ upper[a, b]) @ last, last
+    return upper
+
+
 class Factor:
     """The Cholesky factor of a C-ordered matrix, in its place. Only the lower triangle is read."""
 
@@ -67,7 +80,7 @@ class Factor:
         for jitter in JITTERS:
             square = build()
             own = square.ravel()[:: len(square) + 1]
-            own += beside(square, diagonal + jitter * (abs(float(own.mean())) or 1.0))
+            own += beside(square, diagonal + jitter * ((jitter and abs(float(own.mean()))) or 1.0))
             if (factor := cls(square)).exists:
                 return factor
             del square, own, factor
@@ -88,9 +101,17 @@ class Factor:
         """The upper factor with zeros below, where stale memory would otherwise be pickled."""
         if is_on_device(self.upper):
             return on_host(self.upper)
-        for column in range(len(self.upper) - 1):
-            self.upper[column + 1 :, column] = 0
+        lower = self.upper.T
+        for start in range(0, len(lower), STAIR):
+            stop = min(start + STAIR, len(lower))
+            lower[start:stop, stop:] = 0
+            np.copyto(lower[start:stop, start:stop], 0, where=ABOVE[: stop - start, : stop - start])
         return self.upper
+
+    def inverse(self) -> Floats:
+        """Of the upper factor, in its place."""
+        with threaded_blas(len(self.upper) ** 3 / 3):
+            return _inverted(self.cleaned())
 
     def log_determinant(self) -> float:
         return 2 * float(np.log(self.upper.diagonal()).sum())

@@ -9,9 +9,14 @@ import numpy as np
 from fastglm.backends.blas import quiet_blas
 from fastglm.core.checks import check_flag
 from fastglm.core.errors import InputError
-from fastglm.core.types import Array, Floats
-from fastglm.kernel.centers import Basis, choose_centers, require_squares
+from fastglm.core.types import Array, Floats, Indices
+from fastglm.design._matrix import Matrix
+from fastglm.kernel.centers import Basis, at_most, choose_centers, count_of_centers, require_squares
+from fastglm.kernel.embedding import Embedding
 from fastglm.kernel.model import KernelModel, Training
+
+# From this size, finding the centres first saves more than it costs.
+MANY_VALUES = 50_000
 
 
 @dataclass(eq=False, repr=False)
@@ -40,6 +45,15 @@ class KernelFeatures(KernelModel):
         self, y: Any, weights: Floats, results: dict[str, Any]
     ) -> tuple[Floats, Floats]:
         return np.zeros(np.count_nonzero(weights)), weights
+
+    def _rows_needed(
+        self, embedding: Embedding, matrix: Matrix, rng: np.random.Generator
+    ) -> Indices | None:
+        count, n_rows = count_of_centers(self.centers, matrix.n_rows), matrix.n_rows
+        if count is None or count >= n_rows or n_rows * matrix.n_dense < MANY_VALUES:
+            return None
+        distinct = embedding.first_copies(matrix)
+        return None if distinct is None else np.sort(at_most(distinct, count, rng))
 
     def _learn(self, training: Training) -> None:
         # The columns come out in an order that shuffling the rows does not change.

@@ -134,6 +134,9 @@ class GaussianProcessRegressor(KernelRegressor):
             float(noise if self.alpha == "auto" else self.alpha),
         )
 
+    def _borrows_rows(self) -> bool:
+        return False
+
     def _learn(self, training: Training) -> None:
         training.sample, exact = training.sample.merged(), is_word(self.centers, "all")
         if exact:

@@ -10,13 +10,16 @@ import math
 import numpy as np
 
 from fastglm.backends.threads import MAX_SLICE_COST
+from fastglm.core._scan import dot
 from fastglm.core.progress import Progress
 from fastglm.core.types import Floats
+from fastglm.design._matrix import Matrix
 from fastglm.kernel._coordinates import ascend
 from fastglm.kernel.dual import ONE_SET, Machine
 from fastglm.kernel.interior import MAX_COLUMNS, interior_cost, solve_by_interior_point
 from fastglm.kernel.smoothing import solve_by_smoothing
-from fastglm.linear.data import pass_cost
+from fastglm.linear._passes import PREDICTOR
+from fastglm.linear.data import SQUARED_ERROR, pass_cost, predict, transposed_product
 from fastglm.pairwise._points import Rows
 from fastglm.pairwise.points import Points, as_matrix
 
@@ -28,13 +31,29 @@ STIFFNESS = 0.03
 TALL = 5
 
 
-def _lower_bound(points: Points, a: Floats, w: Floats) -> float:
+def _lower_bound(matrix: Matrix, a: Floats, w: Floats) -> float:
     """The dual objective, after shrinking the heavier class's a so that sum(a) = 0."""
     total = a.sum()
-    heavier = np.flatnonzero(a * total > 0)
-    share = total / a[heavier].sum() if len(heavier) else 0.0
-    w = w - share * (a[heavier] @ points[heavier])
+    heavier = a * (a * total > 0)
+    w = w - total / (heavier.sum() or 1) * transposed_product(matrix, heavier[None])[0, 1:]
     return float(abs(a).sum() - abs(total) - w @ w / 2)
+
+
+def _best_stretch(margins: Floats, costs: Floats, square: float) -> float:
+    """The s from 1 up that minimises s^2 square / 2 + sum of cost max(0, 1 - s margin).
+
+    Where few rows lie inside the margin, it clears at little cost those that are all but on it.
+    """
+    inside = (margins < 1).nonzero()[0]
+    margins, pulls = margins[inside], costs[inside] * margins[inside]
+    if not 0 < square < (total := pulls.sum()):
+        return 1.0
+    near = (margins > 0.9).nonzero()[0]
+    near = near[np.argsort(-margins[near])]
+    # Each row stops pulling at s = 1 / margin. Between those, the best s is the pull over `square`.
+    ends = np.append(1 / margins[near], 1 / 0.9)
+    wishes = (total - np.append(0, pulls[near].cumsum())) / square
+    return max(float(np.minimum(ends, wishes).max()), 1.0)
 
 
 def solve_linear(
@@ -67,25 +86,29 @@ def solve_by_coordinates(
     progress: Progress,
 ) -> Machine:
     """A step is as many visits as there are rows. Gives up after about `patience` nanoseconds."""
-    n, width = points.shape
-    rows = Rows(points, 2)
+    (n, width), matrix, rows = points.shape, as_matrix(points), Rows(points, 2)
     records, weights = np.zeros((n, 4)), np.zeros(width + 2)
     records[:, 1], records[:, 2] = signs * costs, rows.row_sizes
-    stiffness, visit_cost = STIFFNESS * rows.row_sizes.mean() or 1.0, 10 + rows.entries_per_row / 2
+    # Centring leaves long dense rows no curvature along the ones, and 1 / n restores just that.
+    share = 1 / n if n < width and not rows.sparse else STIFFNESS
+    stiffness, visit_cost = share * rows.row_sizes.mean() or 1.0, 10 + rows.entries_per_row / 2
     a, w = records[:, 0], weights[:-2]
     active, target, visits = np.arange(n), 1.0, 0
     while True:
         most = min(int(MAX_SLICE_COST / visit_cost) + 1, max_steps * n - visits)
         done, violation = ascend(rows, records, weights, active, stiffness, target, most, visits)
         visits += done + n
-        shortfalls = 1 - signs * (points @ w + weights[-2])
-        primal = float(w @ w / 2 + costs @ np.maximum(shortfalls, 0))
-        gap = primal - (abs(a).sum() - w @ w / 2 - weights[-2] * weights[-1])
+        x = np.append(weights[-2], w)
+        margins, square = signs * predict(matrix, SQUARED_ERROR, None, x, PREDICTOR)[0], dot(w, w)
+        stretch, shortfalls = _best_stretch(margins, costs, square), 1 - margins
+        primal = stretch**2 * square / 2 + dot(costs, np.maximum(1 - stretch * margins, 0))
+        gap = primal - (abs(a).sum() - square / 2 - weights[-2] * weights[-1])
         if gap <= tol * primal:
-            gap = primal - _lower_bound(points, a, w)
+            gap = primal - _lower_bound(matrix, a, w)
         progress.record(primal, gap, tol * primal)
         if gap <= tol * primal or visits >= max_steps * n or visits * visit_cost > patience:
-            return Machine(w.copy(), float(weights[-2]), primal, visits // n, gap <= tol * primal)
+            x *= stretch
+            return Machine(x[1:], float(x[0]), primal, visits // n, gap <= tol * primal)
         if violation <= target:
             target *= min(max(math.sqrt(tol * primal / gap), 0.2), 0.6)
         margin = max(violation, target)

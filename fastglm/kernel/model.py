@@ -23,6 +23,7 @@ from fastglm.core.estimator import describe_input
 from fastglm.core.labels import ClassWeight, accuracy, encode_labels, weigh_rows
 from fastglm.core.progress import Progress
 from fastglm.core.types import Array, Floats, Indices
+from fastglm.design._matrix import Matrix
 from fastglm.design.schema import learn_schema
 from fastglm.design.tables import as_table
 from fastglm.kernel.embedding import Embedding, learn_embedding
@@ -78,6 +79,16 @@ class KernelModel(KernelParameters):
         """Centring would bring back an intercept that is not wanted."""
         return standardize and bool(getattr(self, "fit_intercept", True))
 
+    def _borrows_rows(self) -> bool:
+        """Whether the fit keeps only copies of its points, which may then be the user's X."""
+        return True
+
+    def _rows_needed(
+        self, embedding: Embedding, matrix: Matrix, rng: np.random.Generator
+    ) -> Indices | None:
+        """The only rows that need become points, in order, or None for all."""
+        return None
+
     def _learn(self, training: Training) -> None:
         raise NotImplementedError
 
@@ -115,14 +126,21 @@ class KernelModel(KernelParameters):
         rows = np.arange(table.n_rows) if present is None else present
         center = self._centers_linear_kernel(standardize) if kernel == Linear() else standardize
         embedding = learn_embedding(schema, matrix, weights, kernel, standardize, center)
+        points: Points
         if kernel is None:
             points, given = rows[:, None] * 1.0, plain_points(X, whole, schema, False, False)
             if shape[0] != shape[1]:
                 raise InputError(f"A precomputed kernel must be square, but X has shape {shape}.")
         else:
-            points, given = embedding.read(matrix), None
+            points, given = embedding.in_place(matrix) if self._borrows_rows() else None, None
+            if points is None:
+                if (needed := self._rows_needed(embedding, matrix, rng)) is not None:
+                    matrix = matrix.take(needed)
+                    y, weights, rows = y[needed], weights[needed], rows[needed]
+                points = embedding.read(matrix)
         sample, progress = Sample(points, y, weights, rows), Progress(type(self).__name__)
-        return Training(embedding, sample, given, is_single(X), rng, progress, on_gpu, results)
+        single = schema.rounding > 2.0**-53 and is_single(X)
+        return Training(embedding, sample, given, single, rng, progress, on_gpu, results)
 
     def _fitted(self, name: str) -> Any:
         if not self.__sklearn_is_fitted__():

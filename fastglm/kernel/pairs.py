@@ -116,7 +116,7 @@ class Trainer:
     def _solve_all(self, members: list[Indices]) -> list[Machine]:
         cache, progress = self.settings.cache_bytes, self.settings.progress
         n_rows = sum(map(len, members))
-        cache = min(cache, free_memory() / 4) if n_rows > 2000 else cache
+        cache = min(cache, free_memory() / 4) if n_rows > 2000 and self.operator else cache
         if len(members) == 2:
             return [self._solve(members[0], members[1], cache, progress)]
         pairs, pair_rows, watch = (

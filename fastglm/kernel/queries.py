@@ -13,15 +13,17 @@ from fastglm.design._matrix import Matrix
 from fastglm.families._likelihoods import Likelihood
 from fastglm.kernel.embedding import Embedding
 from fastglm.linear._passes import PREDICTOR
-from fastglm.linear.data import predict
+from fastglm.linear.data import SQUARED_ERROR, predict
 from fastglm.pairwise.device_operator import operator_for, runs_on_device
 from fastglm.pairwise.operator import Operator
-from fastglm.pairwise.points import Points, plain_points
+from fastglm.pairwise.points import Points, as_matrix, plain_points
 
 # A prediction holds about this many numbers at a time, whatever the number of rows.
 BLOCK_NUMBERS = 2**21
 # Counting a point as no smaller than this keeps blocks of short rows in cache.
 LEAST_POINT = 32
+# Up to this many values are copied sooner than it is found that they need not be.
+FEW_VALUES = 20_000
 
 
 @dataclass(slots=True)
@@ -34,6 +36,8 @@ class Queries:
     on_gpu: bool = False
     # The row of the table at which these start.
     first: int = 0
+    # The user's array, if it needs no reading.
+    ready: Points | None = None
 
     @classmethod
     def of(
@@ -41,7 +45,8 @@ class Queries:
     ) -> "Queries":
         matrix = matrix if rows is None else matrix.take(rows)
         if embedding.kernel is not None:
-            return cls(embedding, matrix, None)
+            many = matrix.n_rows * matrix.n_dense > FEW_VALUES and not matrix.is_sparse
+            return cls(embedding, matrix, None, ready=embedding.in_place(matrix) if many else None)
         whole = X if rows is None and embedding.schema.keys is None else None
         return cls(embedding, matrix, plain_points(whole, matrix, embedding.schema, False, False))
 
@@ -57,12 +62,19 @@ class Queries:
         if stop - start == self.matrix.n_rows:
             return self
         matrix = self.matrix.take(np.arange(start, stop))
-        return replace(self, matrix=matrix, first=self.first + start)
+        ready = None if self.ready is None else self.ready[start:stop]
+        return replace(self, matrix=matrix, first=self.first + start, ready=ready)
 
     def points(self) -> Points:
         if self.table is not None:
             return -1.0 - self.first - np.arange(self.matrix.n_rows)[:, None]
+        if self.ready is not None and self._are_finite():
+            return self.ready
         return self.embedding.read(self.matrix)
+
+    def _are_finite(self) -> bool:
+        zeros = np.zeros(self.matrix.n_columns)
+        return predict(as_matrix(self.ready), SQUARED_ERROR, None, zeros, PREDICTOR)[1]
 
     def blocks(self, numbers_per_row: float) -> Iterator[tuple[slice, "Queries"]]:
         """At least one run of rows, for work that holds so many numbers a row."""
@@ -75,6 +87,8 @@ class Queries:
     def point_size(self) -> float:
         """The numbers that a point counts for."""
         matrix = self.matrix
+        if self.ready is not None:
+            return max(matrix.n_columns / 8, LEAST_POINT)
         stored = matrix.n_dense + 2 * matrix.entries_per_row
         return max(stored if self.embedding.sparse else matrix.n_columns, LEAST_POINT)
 

@@ -36,6 +36,9 @@ class KernelRidge(KernelLeastSquares):
         super()._check_parameters()
         check_number("alpha", self.alpha, zero=True)
 
+    def _borrows_rows(self) -> bool:
+        return not is_word(self.centers, "all")
+
     def _learn(self, training: Training) -> None:
         form, sample, intercept = training.form, training.sample, bool(self.fit_intercept)
         if is_word(self.centers, "all"):

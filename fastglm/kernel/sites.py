@@ -4,18 +4,26 @@ Where many rows share each weight, all sites can move at once, and a sweep is tw
 Where a few rows decide the posterior, such sweeps overshoot, and the sites move one by one.
 """
 
-from functools import partial
+import operator
+from functools import cached_property, partial, reduce
 from typing import Any, NamedTuple
 
 import numpy as np
 from scipy.linalg import blas, lapack
 
 from fastglm.backends.blas import threaded_blas
+from fastglm.backends.parts import each
 from fastglm.backends.threads import share_out
-from fastglm.core.types import Floats
+from fastglm.core.types import Floats, Indices
 from fastglm.design._matrix import Matrix
 from fastglm.design._tile import read_rows
-from fastglm.kernel._sites import score_rows, sweep_rows, update_in_turn, update_sites
+from fastglm.kernel._sites import (
+    score_rows,
+    sweep_in_turn,
+    sweep_rows,
+    update_in_turn,
+    update_sites,
+)
 from fastglm.kernel.centers import row_squares, times_upper
 from fastglm.kernel.exact import Factor
 from fastglm.kernel.least_squares import BLOCK_ROWS, add_gram
@@ -29,6 +37,8 @@ FEW_ROWS = 2000
 MANY_ROWS = 8
 # The rank-one updates of this many rows are applied together.
 TURNS = 96
+# Up to this many weights, each row's update is applied at once.
+FEW_WEIGHTS = 96
 
 
 class Posterior(NamedTuple):
@@ -90,8 +100,7 @@ class Sites:
         # In units of the prior, where the precision is I plus something positive.
         spreads = np.sqrt(variances)
         factor = Factor.with_jitter(lambda: self.precision * spreads * spreads[:, None], 1.0)
-        with threaded_blas(self.size**3 / 3):
-            root = lapack.dtrtri(factor.cleaned(), overwrite_c=1)[0]
+        root = factor.inverse()
         root *= spreads[:, None]
         return Posterior(root @ (self.shift @ root), root)
 
@@ -101,7 +110,8 @@ class Sites:
         of_weights = float(self.shift @ posterior.mean / 2 + volume)
         matrix = self.data.matrix
         sweep = self._sweep_wide if matrix.n_dense > NARROW else self._sweep_fused
-        sweep = sweep if self.at_once else self._sweep_in_turn
+        if not self.at_once:
+            sweep = self._sweep_in_blocks if self.size > FEW_WEIGHTS else self._sweep_in_turn
         self.precision, self.shift, of_rows = sweep(matrix, posterior, damping)
         return of_weights + float(of_rows)
 
@@ -116,7 +126,7 @@ class Sites:
             return [np.zeros_like(spread), np.zeros(size), 0.0]
 
         shares = share_out(matrix.n_rows, 40 + 2 * gram_cost(matrix), new, add, spread.size)
-        precision, shift, of_rows = (np.sum(parts, axis=0) for parts in zip(*shares, strict=True))
+        precision, shift, of_rows = reduce(each(operator.add), map(tuple, shares))
         return [precision[:, :size], shift, of_rows]
 
     def _sweep_wide(self, matrix: Matrix, posterior: Posterior, damping: float) -> list[Any]:
@@ -132,9 +142,29 @@ class Sites:
             add_gram(precision, z)
         return [precision, shift, of_rows]
 
+    @cached_property
+    def _order(self) -> Indices:
+        """Rows in the order of their classes would mislead the first sweep."""
+        return np.random.default_rng(0).permutation(len(self.sites))
+
     def _sweep_in_turn(self, matrix: Matrix, posterior: Posterior, damping: float) -> list[Any]:
-        # Rows in the order of their classes would mislead the first sweep.
-        order = np.random.default_rng(0).permutation(matrix.n_rows)
+        size, sites, of_rows = self.size, self.sites.take(self._order, 0), 0.0
+        covariance, spare = posterior.spread(True), -size % 8
+        mean, sums = np.zeros(size + spare), np.zeros((size + spare, size + spare))
+        shift, mean[:size] = 0 * mean, posterior.mean
+        matrix = matrix.shuffled(self._order).widened(spare)
+        for start in range(0, matrix.n_rows, BLOCK_ROWS):
+            z = read_rows(matrix, start, min(start + BLOCK_ROWS, matrix.n_rows))
+            block = sites[start : start + BLOCK_ROWS]
+            of_rows += sweep_in_turn(z, block, mean, covariance, self.noise, damping)
+            weighted = z.T * block[:, 1]
+            shift += weighted @ block[:, 3]
+            sums += (weighted * block[:, 2]) @ z
+        self.sites[self._order] = sites
+        return [sums[:size, :size], shift[:size], of_rows]
+
+    def _sweep_in_blocks(self, matrix: Matrix, posterior: Posterior, damping: float) -> list[Any]:
+        order = self._order
         matrix, sites, of_rows = matrix.shuffled(order), self.sites[order], 0.0
         precision, shift = np.zeros((self.size, self.size)), np.zeros(self.size)
         mean, root = posterior.mean.copy(), posterior.root

@@ -167,7 +167,7 @@ cdef class Sums:
 
         cdef Tile tile = Tile.__new__(Tile)
         cdef bint ordered = likelihood.ordered
-        tile.in_place = k == 1 and self.mode == NO_CURVATURE and matrix.lies_ready()
+        tile.in_place = k == 1 and self.mode != FULL and matrix.lies_ready()
         tile.prepare(
             matrix, k, stop - start, self.mode == FULL, 5 + (N_SIDES if ordered else 1),
             2 + 2 * (self.mode == DIAGONAL),

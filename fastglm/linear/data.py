@@ -282,6 +282,18 @@ def transposed_product(matrix: Matrix, values: Floats) -> Floats:
     return sum(others, total).T
 
 
+def weighted_powers(matrix: Matrix, weights: Floats) -> Floats:
+    """The weighted sums of each column and of its square, as two rows."""
+
+    def add(sums: Floats, start: int, stop: int) -> None:
+        add_transposed_product(matrix, weights[None], sums[0], start, stop, sums[1])
+
+    shape, cost = (2, matrix.n_columns), pass_cost(matrix, 1)
+    total, *others = share_out(matrix.n_rows, cost, lambda: np.zeros(shape), add, 2 * shape[1])
+    with np.errstate(all="ignore"):
+        return sum(others, total)
+
+
 def predict(
     matrix: Matrix, likelihood: Likelihood, offset: Floats | None, coef: Floats, output: int
 ) -> tuple[Floats, bool]:

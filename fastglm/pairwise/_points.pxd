@@ -16,5 +16,6 @@ cdef class Rows:
     cdef Py_ssize_t longest
     # Each row's distance from the origin, or NULL.
     cdef const char* sizes
+    cdef bint squared
     cdef readonly object row_sizes
     cdef list arrays

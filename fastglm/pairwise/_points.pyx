@@ -8,30 +8,40 @@ from libc.string cimport memcpy, memset
 
 from fastglm.backends._turns cimport give_turn, take_turn
 from fastglm.core._arrays cimport doubles, writable_doubles
-from fastglm.core._blocks cimport Panel, moved, panel
-from fastglm.core._vector cimport LANES, lane_sum, load_first, splat, store_first, vec
+from fastglm.core._blocks cimport Panel, dot, moved, panel
+from fastglm.core._vector cimport (
+    LANES, lane_sum, load, load_first, splat, store, store_first, transpose, vec,
+)
 from fastglm.design._matrix cimport Matrix
 from fastglm.design._tile cimport Tile, plain_tile
 
 import numpy as np
 
+from fastglm.backends.threads import share_out
+
 cnp.import_array()
 
 
-cdef void _measure_sizes(Rows rows, const real* x, real* sizes, bint squared) noexcept nogil:
+cdef void _measure_sizes(
+    Rows rows, const real* x, real* sizes, Py_ssize_t first, Py_ssize_t last
+) noexcept nogil:
     cdef Py_ssize_t i, t, lane, stop
     cdef double sums[8]
-    for i in range(rows.n_rows):
+    for i in range(first, last):
         t = rows.starts[i] if rows.sparse else i * rows.width
         stop = rows.starts[i + 1] if rows.sparse else t + rows.width
         for lane in range(8):
             sums[lane] = 0
-        while squared and t + 8 <= stop:
+        if real is double:
+            if rows.squared:
+                sizes[i] = dot(x + t, x + t, stop - t)
+                continue
+        while rows.squared and t + 8 <= stop:
             for lane in range(8):
                 sums[lane] += <double> x[t + lane] * x[t + lane]
             t += 8
         for lane in range(t, stop):
-            sums[0] += <double> x[lane] * x[lane] if squared else fabs(x[lane])
+            sums[0] += <double> x[lane] * x[lane] if rows.squared else fabs(x[lane])
         for lane in range(1, 8):
             sums[0] += sums[lane]
         sizes[i] = <real> sums[0]
@@ -67,11 +77,19 @@ cdef class Rows:
             return
         self.row_sizes = np.empty(self.n_rows, values.dtype)
         self.sizes = <const char*> cnp.PyArray_DATA(self.row_sizes)
+        self.squared = power == 2
+        share_out(self.n_rows, 3 + 0.15 * self.entries_per_row, list, self._measure)
+
+    def _measure(self, _state, Py_ssize_t start, Py_ssize_t stop):
+        if not (self.sizes and 0 <= start <= stop <= self.n_rows):
+            raise IndexError(f"rows {start}..{stop} have no sizes")
         with nogil:
+            give_turn()
             if self.itemsize == 4:
-                _measure_sizes(self, <const float*> self.values, <float*> self.sizes, power == 2)
+                _measure_sizes(self, <const float*> self.values, <float*> self.sizes, start, stop)
             else:
-                _measure_sizes(self, <const double*> self.values, <double*> self.sizes, power == 2)
+                _measure_sizes(self, <const double*> self.values, <double*> self.sizes, start, stop)
+            take_turn()
 
 
 cdef inline void _copy_numeric(Tile tile, Py_ssize_t i, double* row) noexcept nogil:
@@ -84,11 +102,19 @@ cdef inline void _copy_numeric(Tile tile, Py_ssize_t i, double* row) noexcept no
 
 
 cdef inline void _copy_whole(Tile tile, double* out, Py_ssize_t width) noexcept nogil:
-    cdef Py_ssize_t i, j, t, n_numeric = tile.n_dense - 1
+    cdef Py_ssize_t i, j, t, at, n_numeric = tile.n_dense - 1
+    cdef Py_ssize_t turned = 0 if tile.by_rows or n_numeric < LANES else tile.count // LANES
+    cdef const double* columns[LANES]
     if n_numeric < width:
         memset(out, 0, 8 * tile.count * width)
-    if tile.by_rows or n_numeric > 8:
-        for i in range(tile.count):
+    for i in range(turned):
+        for j in range((n_numeric + LANES - 1) // LANES):
+            at = min(j * LANES, n_numeric - LANES)
+            for t in range(LANES):
+                columns[t] = tile.dense.data + (1 + at + t) * tile.dense.step
+            transpose(columns, i * LANES, out + i * LANES * width + at, width)
+    if tile.by_rows or n_numeric >= LANES:
+        for i in range(turned * LANES, tile.count):
             _copy_numeric(tile, i, out + i * width)
     else:
         for j in range(n_numeric):
@@ -102,27 +128,33 @@ cdef inline void _copy_whole(Tile tile, double* out, Py_ssize_t width) noexcept 
 cdef inline vec _place(
     const double* x, const double* centre, const double* factor, double* out, Py_ssize_t size
 ) noexcept nogil:
-    """out = (x - centre) * factor, or x if those are NULL. Returns 0, or NaN if not finite."""
-    cdef Py_ssize_t j, at, lanes
-    cdef vec value, poison = splat(0)
-    for j in range((size + LANES - 1) // LANES):
-        at, lanes = j * LANES, min(LANES, size - j * LANES)
-        value = load_first(x + at, lanes)
+    """out = (x - centre) * factor, or if those are NULL a mere look at x. Gives 0 if finite."""
+    cdef Py_ssize_t at = 0, lanes = size % LANES
+    cdef vec value, poison = splat(0), other = splat(0)
+    while at < size - lanes:
+        value = (load(x + at) - load(centre + at)) * load(factor + at) if centre else load(x + at)
         if centre:
-            value = (value - load_first(centre + at, lanes)) * load_first(factor + at, lanes)
+            store(out + at, value)
+        poison, other, at = other, poison + 0. * value, at + LANES
+    value = load_first(x + at, lanes)
+    if centre:
+        value = (value - load_first(centre + at, lanes)) * load_first(factor + at, lanes)
         store_first(out + at, value, lanes)
-        poison = poison + 0. * value
-    return poison
+    return poison + other + 0. * value
 
 
 def read_dense(Matrix matrix not None, shift, scale, out, Py_ssize_t start, Py_ssize_t stop):
     """Set these rows of `out` to (x - shift) * scale, without the ones. Says if all are finite."""
-    cdef Tile tile = plain_tile(matrix, start, stop)
+    cdef bint is_copy = True, by_rows = matrix.by_rows and matrix.n_dense == matrix.n_columns
+    cdef bint in_place = by_rows and matrix.lies_ready() and matrix.shift is None
+    matrix.check_rows(start, stop)
+    cdef Tile tile = Tile.__new__(Tile)
+    tile.in_place = in_place
+    tile.prepare(matrix, 1, stop - start, False, 0, 0)
     cdef Py_ssize_t i, width = matrix.n_columns - 1
     cdef const double* centre = doubles(shift, width)
     cdef const double* factor = doubles(scale, width)
     cdef double* rows = writable_doubles(out, matrix.n_rows * width) + start * width
-    cdef bint is_copy = True, lies_ready = tile.by_rows and matrix.n_dense == matrix.n_columns
     cdef Panel x = moved(tile.dense, 0, 1)
     cdef vec poison = splat(0)
     for i in range(width):
@@ -131,10 +163,16 @@ def read_dense(Matrix matrix not None, shift, scale, out, Py_ssize_t start, Py_s
         give_turn()
         while start < stop:
             tile.read(start, stop)
-            if not lies_ready:
+            if in_place:
+                x = panel(<const double*> matrix.layout.numeric.data, matrix.layout.numeric.step)
+                x = moved(x, start, 0)
+            elif not by_rows:
                 _copy_whole(tile, rows, width)
                 x = panel(rows, width)
-            if is_copy and not lies_ready:
+            if width == 1 and not by_rows:
+                for i in range(tile.count):
+                    rows[i] = (rows[i] - centre[0]) * factor[0]
+            if (is_copy or width == 1) and not by_rows:
                 poison = poison + _place(rows, NULL, NULL, rows, tile.count * width)
             else:
                 for i in range(tile.count):

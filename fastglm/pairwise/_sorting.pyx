@@ -5,10 +5,10 @@ NumPy sorts long runs by one number of each row. Only rows that tie on it are co
 
 cimport numpy as cnp
 from libc.math cimport copysign, fabs
-from libc.stdint cimport int32_t
+from libc.stdint cimport int32_t, int64_t, uint64_t
 from libc.string cimport memcpy
 
-from fastglm.core._arrays cimport data_of, doubles_or_null, empty
+from fastglm.core._arrays cimport doubles_or_null
 from fastglm.pairwise._points cimport Rows
 
 import numpy as np
@@ -85,6 +85,21 @@ cdef void _merge_sort(
             order[a + b - half], a = spare[a], a + 1
 
 
+cdef cnp.ndarray _ranks(
+    const Keys* keys, Py_ssize_t level, const Py_ssize_t* order, Py_ssize_t size
+):
+    """The rows' keys as whole numbers that compare alike."""
+    cdef cnp.ndarray ranks = np.empty(size, np.int64)
+    cdef int64_t* rank = <int64_t*> cnp.PyArray_DATA(ranks)
+    cdef Py_ssize_t i
+    cdef double key
+    for i in range(size):
+        key = _key(keys, order[i], level) + 0.
+        memcpy(rank + i, &key, 8)
+        rank[i] ^= <uint64_t> (rank[i] >> 63) >> 1
+    return ranks
+
+
 cdef int _sort(
     const Keys* keys, Py_ssize_t level, Py_ssize_t* order, Py_ssize_t* spare, char* is_new,
     Py_ssize_t size,
@@ -96,18 +111,24 @@ cdef int _sort(
             for i in range(1, size):
                 is_new[i] = _compare(keys, order[i - 1], order[i]) != 0
         return 0
-    cdef cnp.ndarray numbers = empty(size)
-    cdef double* key = data_of(numbers)
+    cdef cnp.ndarray ranks = _ranks(keys, level, order, size)
+    cdef uint64_t* rank = <uint64_t*> cnp.PyArray_DATA(ranks)
+    cdef uint64_t least = <int64_t> ranks.min(), span = <uint64_t> <int64_t> ranks.max() - least
+    if not span:
+        return _sort(keys, level + 1, order, spare, is_new, size)
+    # Values sort several times faster than indices. So each holds its place below the high bits
+    # of its rank, and a run that ties on those comes back with a narrower span.
+    cdef int place_bits = int(size).bit_length()
+    cdef int lost_bits = max(int(span).bit_length() + place_bits - 63, 0)
     for i in range(size):
-        key[i], spare[i] = _key(keys, order[i], level), order[i]
-    cdef cnp.ndarray places = numbers.argsort()
-    cdef const Py_ssize_t* place = <const Py_ssize_t*> cnp.PyArray_DATA(places)
+        rank[i], spare[i] = (rank[i] - least) >> lost_bits << place_bits | i, order[i]
+    ranks.sort()
     for i in range(size):
-        order[i] = spare[place[i]]
+        order[i] = spare[rank[i] & ((<uint64_t> 1 << place_bits) - 1)]
     for i in range(1, size + 1):
-        if i == size or key[place[i]] != key[place[first]]:
+        if i == size or (rank[i] ^ rank[first]) >> place_bits:
             if i - first > 1:
-                _sort(keys, level + 1, order + first, spare, is_new + first, i - first)
+                _sort(keys, level, order + first, spare, is_new + first, i - first)
             first = i
     return 0
 

@@ -48,6 +48,8 @@ cdef class Strips:
     cdef object memory
 
     cdef void pack(self, const Py_ssize_t* rows, Py_ssize_t count) noexcept nogil
+    cdef void _list(self, const Py_ssize_t* rows, Py_ssize_t count) noexcept nogil
+    cdef void _pack_strips(self, Py_ssize_t first, Py_ssize_t last) noexcept nogil
 
 
 cdef class Tiling:

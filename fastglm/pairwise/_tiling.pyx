@@ -14,10 +14,13 @@ from fastglm.pairwise._points cimport Rows, real
 
 import numpy as np
 
+from fastglm.backends.threads import share_out
+
 cnp.import_array()
 
 cdef enum:
     TALLEST = 96
+    PACKED_VECTORS = 64
     # Rows of at least this many bytes are worth holding in the second-level cache while strips
     # pass by. Shorter ones pass by the strips instead.
     LONG_ROW = 1024
@@ -32,26 +35,31 @@ cdef inline Py_ssize_t _pack_by_vectors(
 ) noexcept nogil:
     """Returns how many columns that leaves packed."""
     cdef const double* group[LANES]
-    cdef Py_ssize_t j, first, lane
+    cdef Py_ssize_t j, first, lane, start = 0, whole = width // LANES
     if lanes % LANES:
         return 0
-    for j in range(width // LANES):
+    # A few rows at a time are few enough streams to be prefetched.
+    while start < whole:
         for first in range(lanes // LANES):
             for lane in range(LANES):
                 group[lane] = x + rows[first * LANES + lane] * width
-            transpose(group, j * LANES, out + LANES * (j * lanes + first), lanes)
+            for j in range(start, min(start + PACKED_VECTORS, whole)):
+                transpose(group, j * LANES, out + LANES * (j * lanes + first), lanes)
+        start += PACKED_VECTORS
     return width // LANES * LANES
 
 
-cdef void _pack(Strips strips, const real* x, const real* sizes) noexcept nogil:
+cdef void _pack(
+    Strips strips, const real* x, const real* sizes, Py_ssize_t first, Py_ssize_t last
+) noexcept nogil:
     # panels[strip, t, lane] = x[rows[strip, lane], t], a cache line of each row at a time
     cdef Py_ssize_t j, t, strip, lane, start, done
     cdef Py_ssize_t lanes = strips.lanes, width = strips.source.width
     cdef const real* row
     cdef real* out
-    for j in range(strips.n_strips * lanes if sizes else 0):
+    for j in range(first * lanes, last * lanes if sizes else 0):
         (<real*> strips.sizes)[j] = sizes[strips.rows[j]]
-    for strip in range(0 if strips.source.sparse else strips.n_strips):
+    for strip in range(first, 0 if strips.source.sparse else last):
         out = <real*> strips.panels + strip * width * lanes
         done = 0
         if real is double:
@@ -78,22 +86,35 @@ cdef class Strips:
         self.rows = <Py_ssize_t*> _aligned(cnp.PyArray_DATA(self.memory))
         self.sizes = <char*> (self.rows + padded)
         self.panels = self.sizes + padded * source.itemsize
+        self._list(listed, count)
+        share_out(self.n_strips, 0.4 * self.lanes * depth, list, self._pack_share)
+
+    def _pack_share(self, _state, Py_ssize_t first, Py_ssize_t last):
+        if not 0 <= first <= last <= self.n_strips:
+            raise IndexError(f"there are no strips {first}..{last}")
         with nogil:
             give_turn()
-            self.pack(listed, count)
+            self._pack_strips(first, last)
             take_turn()
 
     cdef void pack(self, const Py_ssize_t* rows, Py_ssize_t count) noexcept nogil:
         """Hold these rows instead, which must be no more than at first."""
+        self._list(rows, count)
+        self._pack_strips(0, self.n_strips)
+
+    cdef void _list(self, const Py_ssize_t* rows, Py_ssize_t count) noexcept nogil:
         cdef Py_ssize_t j
         self.count, self.n_strips = count, (count + self.lanes - 1) // self.lanes
         # The last row fills the spare lanes, where zeros could look like lost precision.
         for j in range(self.n_strips * self.lanes):
             self.rows[j] = rows[min(j, count - 1)]
+
+    cdef void _pack_strips(self, Py_ssize_t first, Py_ssize_t last) noexcept nogil:
+        cdef const char* values = self.source.values
         if self.source.itemsize == 4:
-            _pack(self, <const float*> self.source.values, <const float*> self.source.sizes)
+            _pack(self, <const float*> values, <const float*> self.source.sizes, first, last)
         else:
-            _pack(self, <const double*> self.source.values, <const double*> self.source.sizes)
+            _pack(self, <const double*> values, <const double*> self.source.sizes, first, last)
 
 
 cdef void _spread(Rows source, const Py_ssize_t* rows, Py_ssize_t lanes, Job* job) noexcept nogil:

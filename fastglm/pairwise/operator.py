@@ -1,12 +1,14 @@
 """The kernel matrix between any points and fixed centres: whole, by blocks, or as a product."""
 
+from bisect import bisect_left
 from collections.abc import Callable
 from functools import cached_property
+from itertools import accumulate, pairwise, starmap
 from typing import Any, TypeVar
 
 import numpy as np
 
-from fastglm.backends.threads import parallel_map, share_out
+from fastglm.backends.threads import share_out
 from fastglm.core.errors import InputError
 from fastglm.core.types import Array, Floats, Indices
 from fastglm.pairwise._points import Rows
@@ -48,6 +50,11 @@ class Operator:
     @cached_property
     def strips(self) -> Strips:
         return Strips(self.tiling, self.rows, np.arange(self.n_centers))
+
+    @property
+    def _height(self) -> int:
+        """Of bands. Low ones waste fewer values above the diagonal, which matters for dear ones."""
+        return max(self.strips.lanes, 32) if self.n_centers < 4 * BAND and self.cost > 4 else BAND
 
     def place(self, array: Any) -> Any:
         """The array, where this operator's blocks are."""
@@ -97,7 +104,7 @@ class Operator:
         """K(centers, centers), set on and below the diagonal but only in part above it."""
         size = self.strips.count
         square = np.empty((size, size), self.centers.dtype) if out is None else out
-        map_bands(lambda a, b: self.band(a, b, square[a:b, :b]), size, self.cost)
+        map_bands(lambda a, b: self.band(a, b, square[a:b, :b]), size, self.cost, self._height)
         return square
 
     def square(self) -> Array:
@@ -109,7 +116,7 @@ class Operator:
         def mirror(start: int, stop: int) -> None:
             square[:start, start:stop] = square[start:stop, :start].T
 
-        map_bands(mirror, self.n_centers, 1.0)
+        map_bands(mirror, self.n_centers, 1.0, self._height)
         return square
 
     def diagonal(self) -> Array:
@@ -136,6 +143,11 @@ class Operator:
         `groups` lists where runs of centres start, and where the last ends. The result then has
         the shape (runs, columns of coef, points), with each run's share of the product.
         """
+        if groups is None and not self.rows.sparse:
+            few = 2 * self.n_centers <= min(points.shape[0], self.rows.width / 2)
+            if few and points is not self.centers:
+                # Packing long points would take longer than packing the few centres.
+                return self.checked(np.einsum("ij,j...->i...", self.matrix(points), coef))
         right = self._rows_of(points)
         columns = np.ascontiguousarray(coef[:, None] if coef.ndim == 1 else coef, np.float64)
         bounds = [0, self.n_centers] if groups is None else groups.tolist()
@@ -182,10 +194,19 @@ class Operator:
         return self.checked(np.sum([share[0] for share in shares], axis=0))
 
 
-def map_bands(function: Callable[[int, int], State], size: int, value_cost: float) -> list[State]:
+def map_bands(
+    function: Callable[[int, int], State], size: int, value_cost: float, height: int = BAND
+) -> list[State]:
     """`function(start, stop)` for bands of rows of a lower triangle, on the thread pool."""
-    # Long and short bands alternate, so that equal runs of them are equal work.
-    starts = range(0, size, BAND)
-    mixed = [starts[-1 - at // 2] if at % 2 else starts[at // 2] for at in range(len(starts))]
-    band_cost = min(BAND, size) * size / 2 * value_cost + 1
-    return parallel_map(lambda start: function(start, min(start + BAND, size)), mixed, band_cost)
+    bands = [(start, min(start + height, size)) for start in range(0, size, height)]
+    # Threads share out the values, and each band goes to the one that has its middle value.
+    ends = [0, *accumulate((stop - start) * stop for start, stop in bands)]
+    middles = [(before + after) // 2 for before, after in pairwise(ends)]
+
+    def add(results: list[State], first: int, last: int) -> None:
+        results.extend(
+            starmap(function, bands[bisect_left(middles, first) : bisect_left(middles, last)])
+        )
+
+    shares: list[list[State]] = share_out(ends[-1], value_cost, list, add)
+    return [result for share in shares for result in share]

@@ -42,7 +42,7 @@ def read_points(matrix: Matrix, shift: Floats, scale: Floats, sparse: bool) -> P
 
 
 def without_empty_columns(matrix: Matrix, n_last: int = 0) -> tuple[Matrix, Indices] | None:
-    """A sparse matrix's used columns and its `n_last`, and their numbers; None if that saves little.
+    """A sparse matrix's used and `n_last` columns, and their numbers; None if that saves little.
 
     Hashed features, and the words of other documents, leave most columns empty.
     """
@@ -91,6 +91,12 @@ def as_matrix(points: Points) -> Matrix:
         return Matrix(len(points), points)
     arrays = (points.indptr, points.indices, points.data)
     return Matrix(points.shape[0], sparse=arrays, n_indexed=points.shape[1])
+
+
+def first_copies(points: Points) -> Indices:
+    """The rows that `distinct_rows` gives, without the cost of their weights."""
+    order, is_new = sort_rows(Rows(points), None)
+    return order if is_new.all() else order[is_new]
 
 
 def distinct_rows(

@@ -32,6 +32,8 @@ VALUES, STARTS, COLUMNS, SIZES, WIDTH, ROWS, N_ROWS = range(7)
 PANEL, PANEL_SIZES, DEPTH, N_LANES, SLOTS, SCRATCH = range(7, 13)
 OUT, STEP, PROFILE, DEGREE, PARAMETERS, TABLE, TABLE_STEP = range(13, 20)
 HEIGHT = 6
+# All of a tile's rows go by this many vectors of the panel before the next are read.
+DEPTH_IN_CACHE = 512
 # A distance from |x|^2 + |y|^2 - 2 x . y that is below this share of |x|^2 + |y|^2 has lost five
 # bits, and is computed again from differences. So no accuracy depends on the origin.
 TRUSTED_SHARE = 1 / 32
@@ -46,15 +48,21 @@ def _term(measure: int, x: Any, y: Any) -> Any:
 
 
 @inlined
-def _dense_block(measure: int, job: Any, x: Any, panel: Any, out: Any, first: int) -> None:
-    # out[i, lane] = sum over t of term(x[i, t], panel[t, lane]), for six rows i
+def _dense_block(
+    measure: int, job: Any, x: Any, panel: Any, out: Any, first: int, start: int, stop: int
+) -> None:
+    # out[i, lane] = sum over t of term(x[i, t], panel[t, lane]), for six rows i. The sum goes on
+    # from that of the columns before `start`.
     rows, width, step, last = words_at(job[ROWS]), job[WIDTH], job[STEP], job[N_ROWS] - 1
     i1, i2, i3 = min(first + 1, last), min(first + 2, last), min(first + 3, last)
     i4, i5 = min(first + 4, last), min(first + 5, last)
     x0, x1, x2 = rows[first] * width, rows[i1] * width, rows[i2] * width
     x3, x4, x5 = rows[i3] * width, rows[i4] * width, rows[i5] * width
     s0 = s1 = s2 = s3 = s4 = s5 = filled(x, 0.0)
-    for t in range(width):
+    if start:
+        s0, s1, s2 = load(out, first * step), load(out, i1 * step), load(out, i2 * step)
+        s3, s4, s5 = load(out, i3 * step), load(out, i4 * step), load(out, i5 * step)
+    for t in range(start, stop):
         y = load(panel, t * lane_count(x))
         s0, s1 = s0 + _term(measure, x[x0 + t], y), s1 + _term(measure, x[x1 + t], y)
         s2, s3 = s2 + _term(measure, x[x2 + t], y), s3 + _term(measure, x[x3 + t], y)
@@ -95,11 +103,16 @@ def _finish(job: Any, out: Any, first: int, stop: int) -> None:
 def _dense_tile(
     measure: int, expand: bool, job: Any, x: Any, sizes: Any, panel: Any, own: Any, out: Any
 ) -> None:
-    rows, n_rows, step = words_at(job[ROWS]), job[N_ROWS], job[STEP]
+    rows, n_rows, step, width = words_at(job[ROWS]), job[N_ROWS], job[STEP], job[WIDTH]
+    done = (width - 1) // DEPTH_IN_CACHE * DEPTH_IN_CACHE if width else 0
+    for start in range(0, done, DEPTH_IN_CACHE):
+        for first in range(0, n_rows, HEIGHT):
+            kind = PRODUCT if expand else measure
+            _dense_block(kind, job, x, panel, out, first, start, start + DEPTH_IN_CACHE)
     for first in range(0, n_rows, HEIGHT):
         stop, n_spoilt, spoilt = min(first + HEIGHT, n_rows), 0, first
         if expand:
-            _dense_block(PRODUCT, job, x, panel, out, first)
+            _dense_block(PRODUCT, job, x, panel, out, first, done, width)
             for i in range(first, stop):
                 both = load(own, 0) + sizes[rows[i]]
                 distance = both - 2.0 * load(out, i * step)
@@ -112,7 +125,7 @@ def _dense_tile(
                 total = total + _term(measure, x[start + t], load(panel, t * lane_count(x)))
             store(out, spoilt * step, total)
         elif n_spoilt or not expand:
-            _dense_block(measure, job, x, panel, out, first)
+            _dense_block(measure, job, x, panel, out, first, 0 if expand else done, width)
         _finish(job, out, first, stop)
 
 

@@ -74,6 +74,13 @@ def cell_of(x: Vector, edges: Rows) -> int:
     return cell
 
 
+def measure_columns(rows: Rows) -> list[list[float]]:
+    """The least and greatest values, and the sums of x - first row and of its square."""
+    columns = list(zip(*rows, strict=True))
+    sums = [[math.fsum((x - own[0]) ** power for x in own) for own in columns] for power in (1, 2)]
+    return [list(map(min, columns)), list(map(max, columns)), *sums]
+
+
 def share_logs(counts: Vector, alpha: float) -> list[float]:
     """The log of each count's smoothed share."""
     total = math.fsum(counts) + alpha * len(counts)

@@ -1,4 +1,4 @@
-"""The usual output of a feature function, a dict of known names and plain numbers."""
+"""The usual output of a feature function, a dict of plain numbers."""
 
 from cpython cimport array
 from libc.math cimport isfinite
@@ -10,7 +10,7 @@ def append_plain(
 ):
     """Append the known features that are not zero. If one needs a closer look, say False instead.
 
-    While the names are being learnt, a new one does.
+    With `learn`, new names get the next numbers.
     """
     cdef Py_ssize_t start = len(numbers), size = start, room = start + len(output)
     cdef bint is_plain = True
@@ -26,9 +26,11 @@ def append_plain(
                 type(value) is int and -10**9 < value < 10**9
             )
             x = value if is_plain else 0
-            is_plain = is_plain and isfinite(x) and size < room and not (learn and number is None)
+            is_plain = is_plain and isfinite(x) and size < room
             if not is_plain:
                 break
+            if learn and number is None:
+                number = number_of[name] = len(number_of)
             if x and number is not None:
                 numbers.data.as_ints[size], values.data.as_doubles[size] = number, x
                 size += 1

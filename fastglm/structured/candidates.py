@@ -119,7 +119,6 @@ def as_examples(
         i = int(np.searchsorted(offsets, row, "right")) - 1
         return f"example {numbers[i]}, candidate {options[i][row - offsets[i]]!r:.60}"
 
-    for x, own in zip(inputs, options, strict=True):
-        for label in own:
-            outputs.add_row((x, label), where)
+    pairs = zip(inputs, options, strict=True)
+    outputs.add_rows(((x, label) for x, own in pairs for label in own), where)
     return Examples(offsets, *outputs.arrays(), len(features.number_of))

@@ -2,7 +2,7 @@
 
 import math
 from array import array
-from collections.abc import Callable, Hashable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -47,29 +47,35 @@ class Outputs:
         self._named = list(zip(features.functions, features.own_names, strict=True))
         self._number_of, self._learn, self._n_calls = features.number_of, learn, n_calls
         self.starts, self.numbers, self.values = array("q", [0]), array("i"), array("d")
-        self._targets = self._number_of, learn, self.numbers, self.values
 
-    def add_row(self, arguments: Sequence[Any], where: Callable[[], str]) -> None:
-        for function, own_name in self._named:
-            try:
-                output = function(*arguments)
-            except Exception as error:
-                error.add_note(f"The feature function {own_name} raised this at {where()}.")
-                raise
-            if type(output) is dict and append_plain(output, *self._targets):
-                continue
-            if type(output) is not float and isinstance(output, Mapping):
-                for name, value in output.items():
-                    self._add(name, value, where)
-            else:
-                self._add(own_name, output, where)
-        self.starts.append(len(self.numbers))
-        if len(self.starts) == FORECAST_AFTER:
-            require_memory(
-                self._n_calls * (16 + 24 * len(self.numbers) / FORECAST_AFTER),
-                f"Keeping the features of {self._n_calls:,} calls",
-                "Use fewer examples, labels or features.",
-            )
+    def add_rows(self, calls: Iterable[Sequence[Any]], where: Callable[[], str]) -> None:
+        """A row for each tuple of arguments."""
+        number_of, learn, starts = self._number_of, self._learn, self.starts
+        numbers, values, named = self.numbers, self.values, self._named
+        for arguments in calls:
+            for function, own_name in named:
+                try:
+                    output = function(*arguments)
+                except Exception as error:
+                    error.add_note(f"The feature function {own_name} raised this at {where()}.")
+                    raise
+                if type(output) is dict and append_plain(output, number_of, learn, numbers, values):
+                    continue
+                if type(output) is not float and isinstance(output, Mapping):
+                    for name, value in output.items():
+                        self._add(name, value, where)
+                else:
+                    self._add(own_name, output, where)
+            starts.append(len(numbers))
+            if len(starts) == FORECAST_AFTER:
+                self._forecast()
+
+    def _forecast(self) -> None:
+        require_memory(
+            self._n_calls * (16 + 24 * len(self.numbers) / FORECAST_AFTER),
+            f"Keeping the features of {self._n_calls:,} calls",
+            "Use fewer examples, labels or features.",
+        )
 
     def _add(self, name: Hashable, value: Any, where: Callable[[], str]) -> None:
         try:

@@ -161,8 +161,7 @@ class Reader:
 
         for x, length in zip(items, np.diff(offsets).tolist(), strict=True):
             for i in range(length):
-                for previous, label in pairs if i else openings:
-                    outputs.add_row((previous, label, x, i), where)
+                outputs.add_rows([(*pair, x, i) for pair in (pairs if i else openings)], where)
                 first_rows.append(len(outputs.starts) - 1)
         starts, features, values = outputs.arrays()
         cells = np.arange(len(starts) - 1) - np.repeat(first_rows[:-1], np.diff(first_rows))

@@ -1,0 +1,3 @@
+from fastglm.core.types import Floats
+
+def measure_columns(points: Floats) -> Floats: ...
