@@ -229,3 +229,19 @@ def test_names_and_levels_of_the_same_length_as_earlier_ones_are_told_apart():
     for _ in range(2):
         with pytest.raises(InputError, match="more than one column named"):
             model.predict(frame("abc", ["n", "y"])[list("aac")])
+
+
+@pytest.mark.parametrize("dtype", [object, "string[python]"])
+def test_file_names_that_are_not_unicode_are_levels_of_their_own(dtype):
+    names = pd.Series(["a\udc80", "b\udc81", "c\udc82"] * 4, dtype=dtype).to_frame("name")
+    y = np.arange(12.0) % 3
+    assert_allclose(LinearRegression().fit(names, y).predict(names), y, atol=1e-12)
+
+
+def test_levels_in_the_hour_that_daylight_saving_repeats(tmp_path):
+    utc = pd.date_range("2021-10-30 23:00", periods=4, freq="h", tz="UTC").repeat(3)
+    local, y = pd.DataFrame({"at": utc.tz_convert("Europe/Berlin")}), np.arange(12.0) // 3
+    model = LinearRegression(categorical=["at"]).fit(local, y)
+    model.save(tmp_path / "model")
+    assert_allclose(fastglm.load(tmp_path / "model").predict(local), y, atol=1e-12)
+    assert_allclose(model.predict(pd.DataFrame({"at": utc})), y, atol=1e-12)

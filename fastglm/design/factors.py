@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from datetime import UTC, datetime
 from functools import cached_property
 from typing import Any
 
@@ -48,7 +49,7 @@ class Factor:
 
     @cached_property
     def _number_of(self) -> dict[Any, int]:
-        return {level: number for number, level in enumerate(self.levels)}
+        return {level: number for number, level in enumerate(_comparable(self.levels))}
 
     def match(
         self,
@@ -65,7 +66,7 @@ class Factor:
         Missing values that are imputed, but have no level, go to `unseen_missing`.
         """
         places, values, _ = present_levels(coded, name, weights, missing)
-        numbers = np.array([self._number_of.get(value, -1) for value in values], dtype=np.intp)
+        numbers = np.array([self._number_of.get(key, -1) for key in _comparable(values)], np.intp)
         if unseen_missing is not None:
             absent = [value is None or (type(value) is tuple and None in value) for value in values]
             numbers[np.array(absent, dtype=bool) & (numbers < 0)] = unseen_missing - first
@@ -78,6 +79,20 @@ class Factor:
                 "the factor's mean effect."
             )
         return _lookup(coded, places, np.where(numbers < 0, unseen or 0, numbers + first), first)
+
+
+def _comparable(levels: list[Any]) -> list[Any]:
+    """With times in UTC, since those of a repeated hour equal none in another zone."""
+    if set(map(type, levels)) <= {str, int, bool, float}:
+        return levels
+    return list(map(_in_utc, levels))
+
+
+def _in_utc(level: Any) -> Any:
+    if type(level) is tuple:
+        return tuple(map(_in_utc, level))
+    is_aware = isinstance(level, datetime) and level.tzinfo is not None
+    return level.astimezone(UTC) if is_aware else level
 
 
 def level_label(name: str, level: Any) -> str:

@@ -76,6 +76,16 @@ def _names(columns: Any) -> list[Any]:
     return names
 
 
+def _factorize(values: Any) -> tuple[Indices, Any]:
+    from pandas import factorize
+
+    if values.dtype != object and getattr(values.dtype, "storage", None) != "python":
+        return factorize(values)
+    # pandas reads freed memory for a lone surrogate if all values are text, so one is not.
+    codes, levels = factorize(np.append(np.asarray(values), np.array([None])))
+    return codes[:-1], levels
+
+
 class PandasTable:
     def __init__(self, frame: Any) -> None:
         self.frame = frame
@@ -141,10 +151,8 @@ class PandasTable:
         if declared:
             codes, levels = values.codes, values.categories.array
         else:
-            from pandas import factorize
-
             try:
-                codes, levels = factorize(values)
+                codes, levels = _factorize(values)
             except TypeError as error:
                 raise InputTypeError(
                     f"Column {self.names[column]!r} of X cannot be a factor: {error}."
