@@ -20,8 +20,8 @@ from fastglm.families._likelihoods import (
     Likelihood,
     RowTerms,
     ordered_probabilities,
-    saturated_poisson,
 )
+from fastglm.families._saturated import saturated_poisson
 from fastglm.families.links import LINKS
 from fastglm.linear._coordinates import Quadratic, extrapolate, penalty_value
 from fastglm.linear._diagonal import CentredDiagonal

@@ -11,7 +11,7 @@ from fastglm.core import _scan
 from fastglm.design import _codes, _matrix, _tile
 from fastglm.design._columns import Columns
 from fastglm.design._gram import Gram
-from fastglm.families import _likelihoods
+from fastglm.families import _likelihoods, _saturated
 from fastglm.families._likelihoods import Likelihood
 from fastglm.families.custom import Family
 from fastglm.linear import _coordinates, _passes
@@ -175,10 +175,10 @@ def ordered_probabilities():
     return compiled, twin
 
 
-@loop("families._likelihoods.saturated_poisson")
+@loop("families._saturated.saturated_poisson")
 def saturated_poisson():
     arguments = 1.0 * codes(30_000, 9), positive(30_000)
-    return twins(_likelihoods.saturated_poisson, families.saturated_poisson, *arguments)
+    return twins(_saturated.saturated_poisson, families.saturated_poisson, *arguments)
 
 
 @loop("optim._cholesky.Cholesky")

@@ -23,8 +23,8 @@ cdef class Matrix:
     cdef Matrix _view(self)
 
     cdef inline double products(self) noexcept nogil:
-        """About how long Xb takes, in products of dense values."""
-        return self.n_rows * (self.n_dense + 2 * self.entries_per_row)
+        """About how long a prediction takes, in products of dense values."""
+        return self.n_rows * (12 + self.n_dense + 2 * self.entries_per_row)
 
     cdef bint lies_ready(self) noexcept nogil
     cdef void read_dense(

@@ -2,9 +2,9 @@
 
 cimport cython
 cimport numpy as cnp
-from libc.math cimport INFINITY, expm1, lgamma, log as scalar_log
+from libc.math cimport INFINITY, expm1
 
-from fastglm.core._arrays cimport data_of, doubles, doubles_or_null, writable_doubles, zeros
+from fastglm.core._arrays cimport data_of, doubles, writable_doubles, zeros
 from fastglm.core._vector cimport (
     LANES, at_least, exp, exp_and_expm1, if_less, if_positive, lane_sum, load, log, log1p,
     load_first, magnitude, padded, splat, store, vec,
@@ -478,27 +478,3 @@ cdef class RowTerms:
                     store(row.y + c * row.step, splat(self.rows.y[c * step + i]))
                 out[i] = self.rows.weights[i] * self.likelihood.loss(row, &parameters)
         return result
-
-
-cdef inline double _saturated_poisson(double y) noexcept nogil:
-    if y > 1e4:  # Stirling's series, where the three terms would cancel
-        return -0.5 * scalar_log(6.283185307179586 * y) - 1 / (12 * y)
-    return (y * scalar_log(y) if y > 0 else 0) - y - lgamma(y + 1)
-
-
-cdef double[256] SATURATED_COUNTS
-for _count in range(256):
-    SATURATED_COUNTS[_count] = _saturated_poisson(_count)
-
-
-def saturated_poisson(counts, weights=None):
-    """The weighted sum of y log y - y - log y!: the log-likelihood of a perfect Poisson fit."""
-    cdef Py_ssize_t i, whole, size = counts.size
-    cdef const double* y = doubles(counts, size)
-    cdef const double* w = doubles_or_null(weights, size)
-    cdef double term, total = 0
-    for i in range(size):
-        whole = <Py_ssize_t> y[i] if 0 <= y[i] < 256 else 0
-        term = SATURATED_COUNTS[whole] if whole == y[i] else _saturated_poisson(y[i])
-        total += term * w[i] if w else term
-    return total

@@ -10,7 +10,8 @@ from fastglm.core._scan import count_between, summarize
 from fastglm.core.checks import check_choice, is_number, refuse_first
 from fastglm.core.errors import ParameterError
 from fastglm.core.types import Floats, Indices
-from fastglm.families._likelihoods import Likelihood, saturated_poisson
+from fastglm.families._likelihoods import Likelihood
+from fastglm.families._saturated import saturated_poisson
 
 LOG_TWO_PI = math.log(2 * math.pi)
 

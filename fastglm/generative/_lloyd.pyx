@@ -120,6 +120,15 @@ cdef class Assigner:
         self.singles = <float*> (self.columns + self.reader.width * SCREENED)
         self.arrays = labels, bounds, numbers, scratch, line
 
+    def adopt(self, Centres centres not None):
+        """Go on with other centres, if they are of the same shape. Says whether they are."""
+        if (centres.k, centres.d, centres.is_sparse) != (
+            self.centres.k, self.centres.d, self.centres.is_sparse
+        ):
+            return False
+        self.centres, self.is_broken = centres, False
+        return True
+
     cdef int _take_labels(self, Py_ssize_t start, Py_ssize_t stop, int low) except -1:
         self.matrix.check_rows(start, stop)
         labels = self.arrays[0][start:stop]

@@ -1,6 +1,7 @@
 cimport cython
 from libc.math cimport isnan
 
+from fastglm.core._blocks cimport Panel
 from fastglm.core._vector cimport if_less, is_number, splat, vec
 from fastglm.generative._reader cimport Reader
 
@@ -41,3 +42,6 @@ cdef class Moments:
     cdef void flush(self) noexcept nogil
     cdef void _flush_buffer(self, Py_ssize_t b) noexcept nogil
     cdef void _add_sparse(self, Reader reader, Py_ssize_t i, Py_ssize_t c, double w) noexcept nogil
+    cdef inline void _add_any(
+        self, Reader reader, Panel x, Py_ssize_t i, Py_ssize_t c, double weight
+    ) noexcept nogil

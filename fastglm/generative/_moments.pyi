@@ -22,5 +22,11 @@ class Moments:
         threshold: float = ...,
     ) -> None: ...
     def add(
-        self, reader: Reader, classes: Array | None, weights: Floats | None, start: int, stop: int
+        self,
+        reader: Reader,
+        classes: Array | None,
+        weights: Floats | None,
+        start: int,
+        stop: int,
+        earlier: Array | None = None,
     ) -> None: ...

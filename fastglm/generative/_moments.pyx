@@ -128,6 +128,16 @@ cdef class Moments:
                 self.second[c * self.width + columns[t]] += w * value * value
         self.least = least
 
+    cdef inline void _add_any(
+        self, Reader reader, Panel x, Py_ssize_t i, Py_ssize_t c, double weight
+    ) noexcept nogil:
+        if reader.n_values:
+            self.add_row(x.data + i * x.step, c, weight)
+        elif reader.has_entries:
+            self._add_sparse(reader, i, c, weight)
+        else:
+            self.total[c] += weight
+
     cdef void _flush_buffer(self, Py_ssize_t b) noexcept nogil:
         cdef Py_ssize_t width = self.width
         cdef double* rows = self.waiting + b * DEPTH * width
@@ -144,13 +154,22 @@ cdef class Moments:
             if self.n_waiting[b]:
                 self._flush_buffer(b)
 
-    def add(self, Reader reader not None, classes, weights, Py_ssize_t start, Py_ssize_t stop):
-        """Add rows of the reader's matrix. Classes and weights, of all rows, may be None."""
+    def add(
+        self, Reader reader not None, classes, weights, Py_ssize_t start, Py_ssize_t stop,
+        earlier=None,
+    ):
+        """Add rows of the reader's matrix, and for SUMS take them from any `earlier` classes.
+
+        Classes and weights, of all rows, may be None.
+        """
         self.check(reader)
         reader.matrix.check_rows(start, stop)
         cdef const cnp.int32_t* label = NULL
         if classes is not None:
             label = int32s_within(classes[start:stop], stop - start, 0, self.k) - start
+        cdef const cnp.int32_t* left = NULL
+        if earlier is not None:
+            left = int32s_within(earlier[start:stop], stop - start, 0, self.k) - start
         cdef const double* weight = doubles_or_null(weights, reader.matrix.n_rows)
         cdef Py_ssize_t i, c
         cdef double w
@@ -162,12 +181,9 @@ cdef class Moments:
                 x = reader.rows()
                 for i in range(reader.count):
                     c, w = label[start + i] if label else 0, weight[start + i] if weight else 1
-                    if reader.n_values:
-                        self.add_row(x.data + i * x.step, c, w)
-                    elif reader.has_entries:
-                        self._add_sparse(reader, i, c, w)
-                    else:
-                        self.total[c] += w
+                    self._add_any(reader, x, i, c, w)
+                    if left:
+                        self._add_any(reader, x, i, left[start + i], -w)
                 start += reader.count
             self.flush()
             take_turn()

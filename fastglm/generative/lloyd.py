@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from itertools import chain
 from operator import add, itemgetter
@@ -13,6 +13,7 @@ import numpy as np
 from fastglm.backends.parts import Parts, Whole, each
 from fastglm.backends.threads import share_out
 from fastglm.core._scan import dot
+from fastglm.core.checks import only
 from fastglm.core.progress import Progress
 from fastglm.core.resources import require_memory
 from fastglm.core.types import Array, Floats, Indices
@@ -31,6 +32,7 @@ class Assignment:
         self.labels = np.full(data.n_rows, -1, np.int32)
         self._bounds = np.empty((data.n_rows, 2)) if bounded else None
         self._previous: Floats | None = None
+        self._shares: list[Assigner] = []
 
     def _run(
         self, centres: Floats, cost: float, work: Callable[[Assigner, int, int], None]
@@ -42,11 +44,16 @@ class Assignment:
             # With fewer entries than columns, each is looked up in every centre.
             cost += 0.5 * (1 if n_entries > data.n_columns else len(centres))
 
-        def new_share() -> Assigner:
-            return Assigner(data.matrix, data.scale, prepared, self.labels, self._bounds)
+        # Making their buffers again would take as long as a step on a few thousand rows.
+        spare = iter([share for share in self._shares if share.adopt(prepared)])
 
-        shares = share_out(data.n_rows, 5 + cost * data.values_per_row, new_share, work)
-        if self._strict and any(share.is_broken for share in shares):
+        def new_share() -> Assigner:
+            return next(spare, None) or Assigner(
+                data.matrix, data.scale, prepared, self.labels, self._bounds
+            )
+
+        self._shares = share_out(data.n_rows, 5 + cost * data.values_per_row, new_share, work)
+        if self._strict and any(share.is_broken for share in self._shares):
             raise BrokenRows
 
     def update(self, centres: Floats) -> Array:
@@ -95,27 +102,27 @@ class Members:
         self._moments = Moments(SUMS, k, data.n_columns)
         self.totals, self.sums = self._moments.totals, self._moments.sums[:, : data.n_columns]
         self.counts = np.bincount(labels, minlength=k)
-        self._add(data, labels)
+        self._add_up(data, labels)
 
-    def _add(self, data: Data, labels: Array) -> None:
-        if data.n_rows * data.values_per_row < 1e5 + self.sums.size:
-            self._moments.add(data.reader(), labels, data.weights, 0, data.n_rows)
-        else:
-            part = add_up(data, SUMS, len(self.counts), labels)
-            self.totals += part.totals
-            self.sums += part.firsts
+    def _add_up(self, data: Data, labels: Array) -> None:
+        part = add_up(data, SUMS, len(self.counts), labels)
+        self.totals += part.totals
+        self.sums += part.firsts
 
     def follow(self, labels: Array) -> None:
-        rows, data, k = (labels != self.labels).nonzero()[0], self.data, len(self.counts)
+        rows, data = (labels != self.labels).nonzero()[0], self.data
         if not len(rows):
             return
-        # Each row is added to its new cluster, and then with minus its weight to its old one.
-        new, old, twice = labels[rows], self.labels[rows], rows.repeat(2)
-        weights = np.ones(len(twice)) if data.weights is None else data.weights[twice]
-        clusters, self.labels[rows] = new.repeat(2), new
-        weights[1::2], clusters[1::2] = -weights[1::2], old
-        self._add(Data(data.matrix.shuffled(twice), weights, data.scale, data.expand), clusters)
+        new, old, k = labels[rows], self.labels[rows], len(self.counts)
+        self.labels[rows] = new
         self.counts += np.bincount(new, minlength=k) - np.bincount(old, minlength=k)
+        weights = only(data.weights, rows)
+        moved = Data(data.matrix.take(rows), weights, data.scale, data.expand)
+        if len(rows) * data.values_per_row < 2e5 + self.sums.size:
+            self._moments.add(moved.reader(), new, weights, 0, len(rows), old)
+        else:
+            self._add_up(moved, new)
+            self._add_up(replace(moved, weights=-moved.each_weight()), old)
         if not self.counts.all():
             self.totals[self.counts == 0] = self.sums[self.counts == 0] = 0
 

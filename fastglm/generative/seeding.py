@@ -9,6 +9,7 @@ from itertools import pairwise
 import numpy as np
 
 from fastglm.backends.parts import Parts
+from fastglm.core._scan import dot
 from fastglm.core.types import Floats, Indices
 from fastglm.generative._lloyd import BY_CENTRE
 from fastglm.generative.data import Data
@@ -22,7 +23,7 @@ MOST_SWAPS = 8
 
 
 def _at_shares(weights: Floats, shares: Floats) -> Indices:
-    running = np.cumsum(weights)
+    running = weights.cumsum()
     # The least row whose running total exceeds the draw has weight.
     return np.minimum(running.searchsorted(shares * running[-1], "right"), len(weights) - 1)
 
@@ -61,7 +62,7 @@ def greedy_seeds(data: Data, k: int, rng: np.random.Generator) -> Floats:
         rows = _draw(weights * nearest, n_trials, rng) if number else _draw(weights, 1, rng)
         trials = data.rows(rows)
         squares = assignment.squared_distances(trials, BY_CENTRE, nearest)
-        best = np.einsum("ji,i->j", squares, weights).argmin()
+        best = int(np.argmin([dot(own, weights) for own in squares]))
         seeds[number], nearest = trials[best], squares[best]
     return seeds
 

@@ -35,7 +35,7 @@ cpdef enum:
     TOP_CLASS = 3  # the number of the greatest predictor, or whether a lone one is positive
 
 cdef enum:
-    FEW_PRODUCTS = 100_000
+    FEW_PRODUCTS = 250_000
 
 
 cdef inline void _to_tile(

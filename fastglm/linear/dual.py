@@ -12,7 +12,6 @@ from fastglm.backends.threads import share_out
 from fastglm.core._scan import dot
 from fastglm.core.types import Floats
 from fastglm.design._matrix import Matrix
-from fastglm.design._tile import read_rows
 from fastglm.linear.objectives import PenalisedLoss
 from fastglm.linear.problem import Problem
 from fastglm.linear.strategy import Settings
@@ -70,9 +69,10 @@ def row_products(matrix: Matrix, variances: Floats) -> Floats:
 
     def add(total: Floats, start: int, stop: int) -> None:
         for first, last in spans[start:stop]:
-            rows = read_rows(matrix.strip(first, last), 0, n_rows)
+            strip, scale = matrix.strip(first, last), spreads[first:last]
+            if (rows := read_points(strip, np.zeros(len(scale)), scale, False)) is None:
+                raise NotFinite
             with np.errstate(all="ignore"):
-                rows *= np.append(0, spreads[first:last])
                 total += rows @ rows.T
 
     with serial_blas():

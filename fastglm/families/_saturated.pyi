@@ -1,0 +1,3 @@
+from fastglm.core.types import Floats
+
+def saturated_poisson(counts: Floats, weights: Floats | None = None) -> float: ...
