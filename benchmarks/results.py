@@ -19,6 +19,8 @@ class Result(NamedTuple):
     seconds: float
     # NaN for a peer that was stopped after `seconds`.
     objective: float
+    # The least seconds that the hardware could take, where that was measured.
+    floor: float = 0.0
 
 
 def save(results):
@@ -65,9 +67,10 @@ class Job:
 
     def verdict(self):
         met = self.ratio >= self.goal and not self.stops_short(self.ours)
+        floor = f"; floor {1e3 * self.ours.floor:,.3f} ms" if self.ours.floor else ""
         return (
             f"{self.ratio:.2f}x, {1e3 * self.ours.seconds:,.3f} ms{self.note(self.ours)} against "
-            f"{self.rival.name}{self.note(self.rival)}; goal {self.goal}x "
+            f"{self.rival.name}{self.note(self.rival)}{floor}; goal {self.goal}x "
             f"{'met' if met else 'MISSED'}"
         )
 

@@ -54,6 +54,8 @@ class Model:
     shapes: dict = field(default_factory=dict)
     # The most rows to fit or predict, by step or by (step, size).
     most_rows: dict = field(default_factory=dict)
+    # The products of two dense rows that any method needs, for so many rows fitted and timed.
+    pairs: Callable = lambda fitted, timed, step: 0
     factors: bool = False
     counts: bool = False
     kinds = tuple(SHAPES)
@@ -73,6 +75,12 @@ class Model:
             return timed, timed
         # A copy, since scikit-learn has a short cut for predicting the very array that it fitted.
         return head(whole, self.rows("fit", "medium", 10_000)), timed
+
+    def products(self, step, training, timed):
+        """The multiply-adds that no method can do without."""
+        if not hasattr(timed.X, "shape"):
+            return 0
+        return self.pairs(training.X.shape[0], timed.X.shape[0], step) * timed.X.shape[1]
 
     def entry(self, contender, step, training, timed):
         """The work to time, and the judge of its result."""
@@ -127,6 +135,14 @@ def glum(family, alpha=ALPHA, l1_ratio=0):
     options = {"family": family, "alpha": alpha, "l1_ratio": l1_ratio}
     options |= {"link": "log"} if family == "gamma" else {}
     return {"glum": Contender("glum.GeneralizedLinearRegressor", options, as_given, is_narrow)}
+
+
+def all_pairs(fitted, timed, step):
+    return fitted * (fitted / 2 if step == "fit" else timed)
+
+
+def with_centres(fitted, timed, step):
+    return CENTRES * timed
 
 
 def squared_error(y, means):
@@ -272,6 +288,7 @@ KERNEL = {
         "numbers",
         "predict",
         squared_error,
+        pairs=all_pairs,
         most_rows={("fit", "medium"): 2000, "fit": 6000, "predict": 40_000},
         factors=True,
     ),
@@ -283,6 +300,7 @@ KERNEL = {
         "predict",
         plus_one(squared_error),
         near_enough=0.1,
+        pairs=with_centres,
         factors=True,
     ),
     "KernelRegression": Model(
@@ -292,6 +310,7 @@ KERNEL = {
         "predict",
         plus_one(squared_error),
         near_enough=0.1,
+        pairs=with_centres,
         factors=True,
     ),
     "KernelFeatures": Model(
@@ -301,6 +320,7 @@ KERNEL = {
         "transform",
         lambda _, features: 2 - np.mean(features[:10_000] ** 2) * features.shape[1],
         near_enough=0.1,
+        pairs=lambda fitted, timed, step: CENTRES * (CENTRES / 2 if step == "fit" else timed),
         factors=True,
     ),
     "GaussianProcessRegressor": Model(

@@ -8,6 +8,7 @@ import pytest
 
 from benchmarks.results import Job, Result
 from benchmarks.sweep.cells import CELLS, MODELS
+from benchmarks.sweep.limits import floor
 from benchmarks.timing import OutOfTime, Stopwatch, at_most, quietly, wait_until_idle
 
 GOAL = 2
@@ -58,4 +59,7 @@ def test_sweep(record, request, cell):
         limit = max(limit, 1)
     if len(results) < 2:
         pytest.skip("no peer is installed")
+    if job.ratio < GOAL:
+        least = floor(timed.X, model.products(step, training, timed))
+        job = Job(results := [each._replace(floor=least) for each in results])
     record(results, f"{job.title}: {job.verdict()}")
