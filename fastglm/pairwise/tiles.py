@@ -104,11 +104,10 @@ def _dense_tile(
     measure: int, expand: bool, job: Any, x: Any, sizes: Any, panel: Any, own: Any, out: Any
 ) -> None:
     rows, n_rows, step, width = words_at(job[ROWS]), job[N_ROWS], job[STEP], job[WIDTH]
-    done = (width - 1) // DEPTH_IN_CACHE * DEPTH_IN_CACHE if width else 0
+    done = (width - 1) // DEPTH_IN_CACHE * DEPTH_IN_CACHE if expand else 0
     for start in range(0, done, DEPTH_IN_CACHE):
         for first in range(0, n_rows, HEIGHT):
-            kind = PRODUCT if expand else measure
-            _dense_block(kind, job, x, panel, out, first, start, start + DEPTH_IN_CACHE)
+            _dense_block(PRODUCT, job, x, panel, out, first, start, start + DEPTH_IN_CACHE)
     for first in range(0, n_rows, HEIGHT):
         stop, n_spoilt, spoilt = min(first + HEIGHT, n_rows), 0, first
         if expand:
@@ -125,7 +124,7 @@ def _dense_tile(
                 total = total + _term(measure, x[start + t], load(panel, t * lane_count(x)))
             store(out, spoilt * step, total)
         elif n_spoilt or not expand:
-            _dense_block(measure, job, x, panel, out, first, 0 if expand else done, width)
+            _dense_block(measure, job, x, panel, out, first, 0, width)
         _finish(job, out, first, stop)
 
 
