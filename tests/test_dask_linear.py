@@ -215,6 +215,14 @@ def test_a_lasso_without_a_hessian(kind, monkeypatch):
     assert_allclose(model.path(*halves, alphas=1).alphas, path.alphas[:1], rtol=1e-4)
 
 
+@pytest.mark.parametrize("n_columns", [5, 1200])
+def test_a_lasso_refuses_a_sparse_column_that_it_cannot_centre(n_columns):
+    rest = sparse.random_array((N, n_columns), density=0.02, rng=0)
+    rows = sparse.hstack([1.7e9 + X[:, :1], rest], format="csr")
+    with pytest.raises(ValueError, match="Subtract its mean"):
+        LogisticRegression(alpha=1e-3, l1_ratio=1).fit(cut(rows), BINARY)
+
+
 def test_a_path_and_cross_validation():
     model = LogisticRegression(alpha="cv", l1_ratio=1, alphas=6, cv=3)
     thirds = [cut(values, [0, 100, 100, 250, N]) for values in (X, BINARY)]

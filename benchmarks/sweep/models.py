@@ -196,6 +196,24 @@ def lasso_alpha(X):
     return 0.03 if is_dense(X) else 1e-3
 
 
+def with_lasso(model, loss, n):
+    # scikit-learn's classifiers have no alpha, and LIBLINEAR penalises its intercept a little.
+    return loss() + (getattr(model, "alpha", None) or 1 / (model.C * n)) * abs(model.coef_).sum()
+
+
+def logistic_lasso(name, target, solvers):
+    def options(solver, tol):
+        fixed = {"l1_ratio": 1, "solver": solver, "tol": tol, "intercept_scaling": 100}
+        return lambda X: {"C": 1 / (lasso_alpha(X) * X.shape[0]), **fixed}
+
+    path, peers = "linear_model.LogisticRegression", {}
+    for solver in solvers:
+        for tol in (1e-2, 1e-3):
+            peers |= scikit(path, options(solver, tol), f"{solver} tol={tol}")
+    model = ours(name, lambda X: {"alpha": lasso_alpha(X), "l1_ratio": 1})
+    return Model(model, peers, target, "predict_proba", log_loss, with_lasso, factors=True)
+
+
 LINEAR = {
     "LinearRegression": Model(
         ours("LinearRegression", alpha=ALPHA),
@@ -219,11 +237,13 @@ LINEAR = {
         "numbers",
         "predict",
         squared_error,
-        lambda model, loss, n: loss() + model.alpha * abs(model.coef_).sum(),
+        with_lasso,
         factors=True,
     ),
     "LogisticRegression": logistic("LogisticRegression", "labels"),
     "SoftmaxRegression": logistic("SoftmaxRegression", "groups"),
+    "logistic_lasso": logistic_lasso("LogisticRegression", "labels", ["liblinear", "saga"]),
+    "softmax_lasso": logistic_lasso("SoftmaxRegression", "groups", ["saga"]),
     "PoissonRegression": log_link(
         "PoissonRegressor",
         "poisson",

@@ -27,8 +27,9 @@ cdef enum:
 cdef class Columns:
     """Levels and sparse columns are copied at once, and numeric ones when they are fetched.
 
-    With `shares`, numeric columns are centred on their `means` under those row weights. The last
-    `n_spare` columns, and as many rows after the matrix's own, are the caller's to fill in `spare`.
+    With `shares`, numeric columns and nearly full ones are centred on their `means` under those row
+    weights. The last `n_spare` columns, and as many rows after the matrix's own, are the caller's
+    to fill in `spare`.
     """
 
     def __cinit__(self, Matrix matrix not None, shares, Py_ssize_t n_spare):
@@ -44,6 +45,9 @@ cdef class Columns:
         own = self._new_dense(1 + n_spare)
         own[0, :matrix.n_rows], self.spare = 1, own[1:]
         cdef Py_ssize_t c
+        for c in range(matrix.n_dense, self.n_columns if shares is not None else 0):
+            if self.columns[c].count > 0.9 * matrix.n_rows:
+                self._make_dense(c)
         for c in range(1 + n_spare):
             self.columns[self.n_columns - n_spare + c - 1 if c else 0] = Column(
                 data_of(own) + c * self.step, NULL, self.step
@@ -56,6 +60,21 @@ cdef class Columns:
         block = aligned_zeros((count, self.step))
         self.owners.append(block)
         return block
+
+    cdef int _make_dense(self, Py_ssize_t j) except -1:
+        cdef double* values = data_of(self._new_dense(1))
+        add_column(self.columns[j], 1, NULL, values)
+        return self._keep_centred(j, values)
+
+    cdef int _keep_centred(self, Py_ssize_t j, double* values) except -1:
+        cdef Py_ssize_t i, n_rows = self.matrix.n_rows
+        cdef const double* shares = doubles_or_null(self.shares, n_rows)
+        cdef double mean = dot(values, shares, n_rows) if shares else 0
+        for i in range(n_rows):
+            values[i] -= mean
+        writable_doubles(self.means, self.n_columns)[j] = mean
+        self.columns[j] = Column(values, NULL, self.step)
+        return 0
 
     cdef int _transpose_entries(self) except -1:
         cdef Matrix matrix = self.matrix
@@ -107,15 +126,11 @@ cdef class Columns:
     def fetch(self, wanted):
         """Copy these numeric columns."""
         cdef const Py_ssize_t* index = indices_below(wanted, self.matrix.n_dense)
-        cdef Py_ssize_t i, t, start = 0, count = len(wanted), n_rows = self.matrix.n_rows
+        cdef Py_ssize_t t, start = 0, count = len(wanted), n_rows = self.matrix.n_rows
         cdef Py_ssize_t height = FETCHED_ROWS if self.matrix.by_rows else n_rows
         if count and wanted.min() == 0:
             raise IndexError("the ones are not a numeric column")
-        cdef const double* shares = doubles_or_null(self.shares, n_rows)
-        cdef double* means = writable_doubles(self.means, self.n_columns)
         cdef double* block = data_of(self._new_dense(count))
-        cdef double* values
-        cdef double mean
         with nogil:
             while start < n_rows:
                 for t in range(count):
@@ -123,12 +138,8 @@ cdef class Columns:
                         index[t], start, min(height, n_rows - start), block + t * self.step + start
                     )
                 start += height
-            for t in range(count):
-                values = block + t * self.step
-                mean = dot(values, shares, n_rows) if shares else 0
-                for i in range(n_rows):
-                    values[i] -= mean
-                means[index[t]], self.columns[index[t]] = mean, Column(values, NULL, self.step)
+        for t in range(count):
+            self._keep_centred(index[t], block + t * self.step)
 
     def add_product(self, places, x, out):
         """out[c, i] += x[t] column[j, i], where places[t] is j k + c and `out` is (k, step)."""

@@ -6,13 +6,14 @@ from dataclasses import replace
 
 import numpy as np
 
+from fastglm.core.errors import InputError
 from fastglm.core.resources import fits_in_memory, require_memory
 from fastglm.core.types import Floats
 from fastglm.linear._passes import DIAGONAL, NO_CURVATURE
 from fastglm.linear.dual import DualRidge, suits_dual
 from fastglm.linear.fitting import fit_penalised
 from fastglm.linear.objectives import HessianObjective
-from fastglm.linear.orthant_solver import OrthantSolver
+from fastglm.linear.orthant_solver import OrthantSolver, suits_orthants, try_orthants
 from fastglm.linear.problem import Problem
 from fastglm.linear.proximal import MatrixSolver, ProximalNewton, Solution
 from fastglm.linear.strategy import CHEAP_HESSIAN, MAX_MATRIX_SIZE, Settings
@@ -46,23 +47,48 @@ def _suits_matrix(problem: Problem, n_alphas: int) -> bool:
 def _solver(
     problem: Problem, settings: Settings, start: Floats | None, n_alphas: int
 ) -> ProximalNewton:
+    solver: ProximalNewton
     if _suits_matrix(problem, n_alphas):
-        return MatrixSolver(problem, settings, start)
-    if not problem.data.is_partitioned:
+        solver = MatrixSolver(problem, settings, start)
+    elif not problem.data.is_partitioned:
         return ColumnSolver(problem, settings, start)
-    # Partitions cannot hand out whole columns.
-    hessian = HessianObjective(problem)
-    if problem.bounds is None and hessian.size > MAX_PARTITIONED_MATRIX:
-        return OrthantSolver(problem, settings, start)
-    what = f"A fit of {hessian.size:,} bounded coefficients on Dask"
-    require_memory(2 * hessian.n_bytes, what, "Use fewer columns, or no bounds.")
-    return MatrixSolver(problem, settings, start)
+    elif problem.bounds is None and HessianObjective(problem).size > MAX_PARTITIONED_MATRIX:
+        solver = OrthantSolver(problem, settings, start)  # partitions cannot hand out columns
+    else:
+        hessian = HessianObjective(problem)
+        what = f"A fit of {hessian.size:,} bounded coefficients on Dask"
+        require_memory(2 * hessian.n_bytes, what, "Use fewer columns, or no bounds.")
+        solver = MatrixSolver(problem, settings, start)
+    if not solver.loses_digits:
+        return solver
+    if problem.data.is_partitioned:
+        raise InputError(
+            "A sparse column of X is nearly constant, as years or times are, and on Dask a lasso, "
+            "bounds or a path cannot tell it from the intercept. Subtract its mean, or drop it."
+        )
+    return ColumnSolver(problem, settings, start)
 
 
 def solve_by_coordinates(
     problem: Problem, settings: Settings, start: Floats | None, check_rank: bool = False
 ) -> Minimum:
     """As `strategy.solve`, for a lasso or bounds. Coordinate descent never checks the rank."""
+    by_passes = suits_orthants(problem) and not _suits_matrix(problem, 1)
+    found = try_orthants(problem, settings, start) if by_passes else None
+    if found is None:
+        found = _sweep(problem, settings, start)
+    elif not found[0].converged:
+        found = _sweep(problem, replace(settings, max_iter=settings.steps_left or 1), found[0].x)
+    (x, value, loss, converged), scale = found
+    if problem.is_least_squares and loss < 1e-3 * scale:
+        # The model's value is a difference of sums of squares, which has lost digits by here.
+        value = problem.data.sums(problem.likelihood, x, NO_CURVATURE).loss + problem.penalty(x)
+    settings.progress.record(value)
+    return Minimum(x, value, converged, Point(x, value, x[:0]), scale)
+
+
+def _sweep(problem: Problem, settings: Settings, start: Floats | None) -> tuple[Solution, float]:
+    """The solution, and the scale of the objective."""
     solver = _solver(problem, settings, start, 1)
     if isinstance(solver, ColumnSolver) and start is None and problem.lasso is not None:
         solver.settings, exact = settings.quiet("auto"), solver.tolerance
@@ -70,12 +96,7 @@ def solve_by_coordinates(
         solver.tolerance = replace(exact, relative=max(ROUGH_TOLERANCE, exact.relative))
         list(solver.follow(steps[steps > 1.5].tolist()))
         solver.settings, solver.tolerance = settings, exact
-    x, value, loss, converged = next(solver.follow([1.0]))
-    if problem.is_least_squares and loss < 1e-3 * solver.tolerance.scale:
-        # The model's value is a difference of sums of squares, which has lost digits by here.
-        value = problem.data.sums(problem.likelihood, x, NO_CURVATURE).loss + problem.penalty(x)
-    settings.progress.record(value)
-    return Minimum(x, value, converged, Point(x, value, x[:0]), solver.tolerance.scale)
+    return next(solver.follow([1.0])), solver.tolerance.scale
 
 
 class Homotopy:

@@ -45,18 +45,17 @@ def narrowing_of(problem: Problem, start: Floats | None) -> Narrowing | None:
     if data.is_partitioned or data.resident or problem.bounds is not None:
         return None
     if matrix.is_sparse:
-        return _without_empty_columns(problem, start)
+        found = without_empty_columns(matrix, problem.likelihood.n_cuts)
+        return found and on_columns(problem, *found, start)
     # From a warm start, a few passes cost less than the rows' products.
     few_rows = start is None and matrix.n_rows <= min(MAX_ROWS, matrix.n_dense / 3)
     return _in_the_span_of_rows(problem) if few_rows and is_wide_ridge(problem) else None
 
 
-def _without_empty_columns(problem: Problem, start: Floats | None) -> Narrowing | None:
-    matrix, k = problem.data.matrix, problem.likelihood.predictors
-    width = matrix.n_columns
-    if (found := without_empty_columns(matrix, problem.likelihood.n_cuts)) is None:
-        return None
-    (narrow, kept), places = found, np.full(width, -1)
+def on_columns(problem: Problem, narrow: Matrix, kept: Indices, start: Floats | None) -> Narrowing:
+    """With a matrix of the `kept` columns alone."""
+    width, k = problem.data.matrix.n_columns, problem.likelihood.predictors
+    places = np.full(width, -1)
     places[kept] = np.arange(len(kept))
     used: Indices = (own := places[problem.columns])[own >= 0]
     ridge, lasso, start = (

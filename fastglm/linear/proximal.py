@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterator, Sequence
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -18,6 +19,11 @@ from fastglm.optim.objective import NotFinite
 
 LASSO, RIDGE, LOW, HIGH = range(4)
 MAX_BACKTRACKS = 40
+# A step that fails so many tries is made again within a box, in which each coefficient moves a
+# predictor that has no units about this far.
+TRIES_WITHOUT_BOX, REACH = 3, 3.0
+# The square of such a column's mean is this share of its mean square.
+NEARLY_CONSTANT = 0.9999
 
 
 class Solution(NamedTuple):
@@ -50,6 +56,8 @@ class ProximalNewton:
     trusts_last_step = False
     # How much nearer than the tolerance the subproblems are solved.
     margin = 0.3
+    # Passes do not centre sparse columns, and lose what a nearly constant one adds to the ones.
+    loses_digits = False
 
     def __init__(self, problem: Problem, settings: Settings) -> None:
         self.problem, self.settings = problem, settings
@@ -69,6 +77,12 @@ class ProximalNewton:
         self.pulls = np.zeros(size)
         # The alphas of the last solution, and of the one before it.
         self.alpha, self.alpha_before = math.inf, math.inf
+
+    def _has_nearly_constant(self, linear: Floats, squares: Floats) -> bool:
+        """From the weighted sums of each column and of its square, the ones first."""
+        if not (self.problem.intercept and self.problem.data.matrix.is_sparse):
+            return False
+        return bool((linear[1:] ** 2 > NEARLY_CONSTANT * squares[0] * squares[1:]).any())
 
     def _begin(self, loss: float) -> None:
         """Note the loss at the start, which sets the scale of the tolerance."""
@@ -118,38 +132,64 @@ class ProximalNewton:
         share = min((self.alpha - alpha) / (self.alpha_before - self.alpha), 2.0)
         return extrapolate(x, before, share, penalty)
 
+    @cached_property
+    def _reach(self) -> Floats:
+        _, squares, filled = self.problem.data.column_moments()
+        sizes = np.sqrt(squares / np.maximum(filled, 1e-300))
+        return np.repeat(REACH / np.maximum(sizes, 1e-200), self.problem.likelihood.predictors)
+
+    def _boxed(self, penalty: Floats) -> Floats:
+        """The penalty, with its bounds drawn in around the anchor.
+
+        A line search judges a step as a whole, so it can let a rare column's few rows be thrown to
+        where the loss has no curvature left. Only bounds keep the next step from there finite.
+        """
+        reach, boxed = self._reach[self.places] + abs(self.anchor), penalty.copy()
+        np.maximum(penalty[LOW], self.anchor - reach, out=boxed[LOW])
+        np.minimum(penalty[HIGH], self.anchor + reach, out=boxed[HIGH])
+        return boxed
+
     def _descend(self, start: Floats, penalty: Floats) -> Solution:
         last_gain, exact = 0.0, self.problem.likelihood.exact_curvature
         value = self.loss + penalty_value(penalty, self.anchor)
+        can_box, in_box = LINKS[self.problem.link].unitless, False
         for _ in range(min(self.settings.max_iter, MAX_NEWTON_STEPS)):
             x, target = start.copy(), self.tolerance.target(min(value, self.value, key=abs))
-            gain, solved = self._minimise(x, penalty, self.margin * target)
-            if not math.isfinite(gain):
+            limits = self._boxed(penalty) if in_box else penalty
+            gain, solved = self._minimise(x, limits, self.margin * target)
+            may_retry = can_box and not in_box and not 0 <= gain <= 100 * target
+            if not (math.isfinite(gain) or may_retry):
                 raise NotFinite
             # What a step leaves is about its gain times the ratio of the last two gains.
             shrinkage = min(10 * gain / last_gain, 1.0) if last_gain > 0 else 1.0
             left = gain * max(shrinkage, self.model_error) if exact else 30 * gain
-            near = (solved and self.is_quadratic) or left <= target
+            near = (solved and self.is_quadratic) or -target <= left <= target
             if near and self.trusts_last_step:
                 value -= gain
                 return self._finish(x, value, value - penalty_value(penalty, x), True)
-            if not self._search_line(x, penalty, value, gain):
+            tries = TRIES_WITHOUT_BOX if may_retry else MAX_BACKTRACKS
+            if not (math.isfinite(gain) and self._search_line(x, penalty, value, gain, tries)):
+                if may_retry:
+                    start, last_gain, in_box = self.anchor, 0.0, True
+                    continue
                 near = gain <= 100 * self.tolerance.acceptable(value)
                 return self._finish(self.anchor, value, self.loss, near)
             value = self.loss + penalty_value(penalty, self.anchor)
             if near:
                 return self._finish(self.anchor, value, self.loss, True)
             self.settings.progress.record(value, gain, target)
-            start, last_gain = self.anchor, gain
+            start, last_gain, in_box = self.anchor, gain, False
         return self._finish(self.anchor, value, self.loss, False)
 
     def _finish(self, x: Floats, value: float, loss: float, converged: bool) -> Solution:
         self.value = value
         return Solution(x, value, loss, converged)
 
-    def _search_line(self, x: Floats, penalty: Floats, value: float, gain: float) -> bool:
+    def _search_line(
+        self, x: Floats, penalty: Floats, value: float, gain: float, tries: int
+    ) -> bool:
         step, noise = 1.0, 1e-14 * abs(value)
-        for _ in range(MAX_BACKTRACKS):
+        for _ in range(tries):
             trial = x if step == 1 else self.anchor + step * (x - self.anchor)
             loss = self._try(trial)
             fall = value - loss - penalty_value(penalty, trial)
@@ -183,6 +223,8 @@ class MatrixSolver(ProximalNewton):
                 self.x = warm
         self._rebuild(self.x)
         self._begin((cold if math.isfinite(cold) else self.loss) + 0 * float(self.hessian.trace()))
+        hessian, k = self.hessian, problem.likelihood.predictors
+        self.loses_digits = self._has_nearly_constant(hessian[0, ::k], hessian.diagonal()[::k])
 
     def _try(self, x: Floats, mode: int = NO_CURVATURE) -> float:
         self.whole[self.places] = x

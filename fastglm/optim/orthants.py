@@ -35,13 +35,18 @@ def minimize_with_lasso(
     model, age = objective.curvature(smooth), 0
     secants = new_secants(len(lasso), memory)
     gains: list[float] = []
+
+    def is_level() -> bool:
+        """Small gains may only mean poor steps, unless the slope is small too."""
+        return dot(point.gradient, model(point.gradient)) / 2 <= tolerance.promised
+
     while len(gains) < max_steps:
         ascent = secants.solve(point.gradient, model, True)
         rebuild = bool(gains) and partial_is_stale(gains, age, 0.0, abs(point.value))
         moved = _search(objective, point, ascent, lasso, rebuild)
         if moved is None:
-            if not secants.count:
-                break  # not even the slope itself leads down
+            if not secants.count:  # not even the slope itself leads down
+                return Minimum(point.x, point.value, is_level(), point, tolerance.scale)
             secants = new_secants(len(lasso), memory)
             continue
         before, after = point.details.gradient, moved.details.gradient
@@ -52,11 +57,9 @@ def minimize_with_lasso(
             model, age = objective.curvature(point.details), 0
         target = tolerance.target(point.value)
         progress.record(point.value, gains[-1], target)
-        if (is_done and is_done(point)) or remaining_partial(gains) <= target:
-            break
-    else:
-        return Minimum(point.x, point.value, False, point, tolerance.scale)
-    return Minimum(point.x, point.value, True, point, tolerance.scale)
+        if (is_done and is_done(point)) or (remaining_partial(gains) <= target and is_level()):
+            return Minimum(point.x, point.value, True, point, tolerance.scale)
+    return Minimum(point.x, point.value, False, point, tolerance.scale)
 
 
 def _penalised(smooth: Point, lasso: Floats, penalty: float) -> Point:

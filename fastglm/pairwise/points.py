@@ -6,7 +6,7 @@ import numpy as np
 
 from fastglm.backends.threads import share_out
 from fastglm.core.resources import require_memory
-from fastglm.core.types import Floats, Indices
+from fastglm.core.types import Array, Floats, Indices
 from fastglm.design._matrix import Matrix
 from fastglm.design.schema import Schema
 from fastglm.pairwise._points import Rows, read_dense, read_sparse
@@ -53,12 +53,21 @@ def without_empty_columns(matrix: Matrix, n_last: int = 0) -> tuple[Matrix, Indi
     is_kept = np.zeros(width, bool)
     is_kept[0] = is_kept[1:][columns] = is_kept[width - n_last :] = True
     kept = np.flatnonzero(is_kept)
-    if len(kept) > 0.7 * width:
-        return None
-    places = np.empty(width, np.int32)
+    return None if len(kept) > 0.7 * width else (_renumbered(values, columns, starts, kept), kept)
+
+
+def only_columns(matrix: Matrix, kept: Indices) -> Matrix:
+    """These columns of a sparse matrix. They ascend from 0, which is the ones."""
+    scale = np.zeros(matrix.n_columns)
+    scale[kept] = 1
+    return _renumbered(*read_sparse(matrix, 0 * scale[1:], scale[1:]), kept)
+
+
+def _renumbered(values: Floats, columns: Array, starts: Indices, kept: Indices) -> Matrix:
+    places = np.empty(kept[-1] + 1, np.int32)
     places[kept] = np.arange(-1, len(kept) - 1)
     arrays = starts, places[1:].take(columns), values
-    return Matrix(matrix.n_rows, None, None, arrays, len(kept) - 1), kept
+    return Matrix(len(starts) - 1, None, None, arrays, len(kept) - 1)
 
 
 def is_single(X: Any) -> bool:
