@@ -14,6 +14,7 @@ from scipy.optimize import linprog
 import fastglm
 from benchmarks import datasets
 from fastglm import GLM, LinearRegression, LogisticRegression, PoissonRegression, SoftmaxRegression
+from fastglm.linear import objectives, strategy
 from tests.support import MODELS, fit_quietly, means, outcome, problem, seeds
 
 
@@ -263,3 +264,17 @@ def test_no_copy_of_x_is_made(order, dtype):
         peak = tracemalloc.get_traced_memory()[1]
         tracemalloc.stop()
         assert peak < 0.1 * X.nbytes
+
+
+@pytest.mark.parametrize("allowance", range(4))
+@pytest.mark.parametrize("kind", ["poisson", "softmax"])
+def test_newton_takes_over_from_the_diagonal_after_any_step(kind, allowance, monkeypatch):
+    X, y = problem(kind, 200, 6)
+    expected = MODELS[kind](alpha=1e-3).fit(X, y).objective_
+
+    def plan(posed, _):
+        first, second = objectives.DiagonalObjective(posed), objectives.HessianObjective(posed)
+        return [(first, allowance), (second, 50)]
+
+    monkeypatch.setattr(strategy, "_plan", plan)
+    assert_allclose(MODELS[kind](alpha=1e-3).fit(X, y).objective_, expected, rtol=1e-9)

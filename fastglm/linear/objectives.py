@@ -56,7 +56,8 @@ class PenalisedLoss:
 
     def _second_sums(self, point: Point) -> Floats:
         sums: Sums = point.details
-        return (sums if sums.mode else self.evaluate(point.x, True).details).curvature
+        # The point may come from an earlier stage, with another model's sums.
+        return (sums if sums.mode == self.mode else self.evaluate(point.x, True).details).curvature
 
     def _in_evaluations(self, cost: float, n_sums: float = 0) -> float:
         """For further work in a pass, which adds this many sums to those that it returns."""
