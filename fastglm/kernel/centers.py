@@ -13,9 +13,10 @@ from fastglm.backends.threads import share_out
 from fastglm.core.checks import is_on_device
 from fastglm.core.errors import InputError, ParameterError
 from fastglm.core.resources import require_memory
-from fastglm.core.types import Floats, Indices
+from fastglm.core.types import Floats
 from fastglm.kernel.model import Training
 from fastglm.kernel.parameters import check_count, is_word
+from fastglm.kernel.sample import at_most
 from fastglm.pairwise.device_operator import DeviceOperator
 from fastglm.pairwise.forms import Form
 from fastglm.pairwise.operator import Operator
@@ -25,7 +26,7 @@ AUTO_CENTERS = 2000
 # A centre adds nothing once the others explain all but this share of the kernel's variance.
 REDUNDANT = 1e-11
 # Rows of up to this many values are multiplied on the pool, in runs that stay in cache.
-FEW_CENTERS, RUN = 128, 512
+SHORT_ROW, RUN = 128, 512
 
 
 def require_squares(size: int, n_arrays: float, what: str, on_gpu: bool = False) -> None:
@@ -49,12 +50,6 @@ def count_of_centers(centers: Any, n_rows: int) -> int | None:
     count: Any = centers
     check_count("centers", count)
     return int(count)
-
-
-def at_most(rows: Indices, count: int, rng: np.random.Generator) -> Indices:
-    if len(rows) <= count:
-        return rows
-    return rows[np.sort(rng.choice(len(rows), count, replace=False))]
 
 
 def choose_centers(
@@ -126,7 +121,7 @@ def times_upper(rows: Floats, upper: Floats) -> Floats:
     """rows @ upper, in the place of `rows` unless they are on the GPU."""
     if is_on_device(rows):
         return rows @ beside(rows, upper)
-    if len(upper) <= FEW_CENTERS and len(rows) > RUN:
+    if len(upper) <= SHORT_ROW and len(rows) > RUN:
         # BLAS's triangular product is slow for short rows, and holds the GIL.
         def multiply(_: None, first: int, last: int) -> None:
             for start in range(first * RUN, last * RUN, RUN):

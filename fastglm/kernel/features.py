@@ -11,9 +11,10 @@ from fastglm.core.checks import check_flag
 from fastglm.core.errors import InputError
 from fastglm.core.types import Array, Floats, Indices
 from fastglm.design._matrix import Matrix
-from fastglm.kernel.centers import Basis, at_most, choose_centers, count_of_centers, require_squares
+from fastglm.kernel.centers import Basis, choose_centers, count_of_centers, require_squares
 from fastglm.kernel.embedding import Embedding
 from fastglm.kernel.model import KernelModel, Training
+from fastglm.kernel.sample import at_most
 
 # From this size, finding the centres first saves more than it costs.
 MANY_VALUES = 50_000

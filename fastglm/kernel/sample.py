@@ -8,6 +8,13 @@ from fastglm.core.types import Floats, Indices
 from fastglm.pairwise.points import Points, distinct_rows
 
 
+def at_most(rows: Indices, count: int, rng: np.random.Generator) -> Indices:
+    """A random choice, in the order given."""
+    if len(rows) <= count:
+        return rows
+    return rows[np.sort(rng.choice(len(rows), count, replace=False))]
+
+
 @dataclass(slots=True)
 class Sample:
     points: Points
@@ -30,9 +37,7 @@ class Sample:
         return Sample(self.points[at], self.y[at], weights, self.rows[at])
 
     def at_most(self, count: int, rng: np.random.Generator) -> "Sample":
-        if len(self) <= count:
-            return self
-        return self.take(np.sort(rng.choice(len(self), count, replace=False)))
+        return self if len(self) <= count else self.take(at_most(np.arange(len(self)), count, rng))
 
     def mean_y(self) -> Floats:
         """Exact for a constant y."""
