@@ -20,7 +20,7 @@ cdef class Columns:
     cdef list owners
 
     cdef int _make_dense(self, Py_ssize_t j) except -1
-    cdef int _keep_centred(self, Py_ssize_t j, double* values) except -1
+    cdef int _keep_centred(self, const Py_ssize_t* index, Py_ssize_t count, double* out) except -1
     cdef int _transpose_entries(self) except -1
     cdef object _new_dense(self, Py_ssize_t count)
     cdef Column column(self, Py_ssize_t j) except *

@@ -64,16 +64,21 @@ cdef class Columns:
     cdef int _make_dense(self, Py_ssize_t j) except -1:
         cdef double* values = data_of(self._new_dense(1))
         add_column(self.columns[j], 1, NULL, values)
-        return self._keep_centred(j, values)
+        return self._keep_centred(&j, 1, values)
 
-    cdef int _keep_centred(self, Py_ssize_t j, double* values) except -1:
-        cdef Py_ssize_t i, n_rows = self.matrix.n_rows
+    cdef int _keep_centred(self, const Py_ssize_t* index, Py_ssize_t count, double* out) except -1:
+        cdef Py_ssize_t i, t, n_rows = self.matrix.n_rows
         cdef const double* shares = doubles_or_null(self.shares, n_rows)
-        cdef double mean = dot(values, shares, n_rows) if shares else 0
-        for i in range(n_rows):
-            values[i] -= mean
-        writable_doubles(self.means, self.n_columns)[j] = mean
-        self.columns[j] = Column(values, NULL, self.step)
+        cdef double* means = writable_doubles(self.means, self.n_columns)
+        cdef double* values
+        cdef double mean
+        with nogil:
+            for t in range(count):
+                values = out + t * self.step
+                mean = dot(values, shares, n_rows) if shares else 0
+                for i in range(n_rows):
+                    values[i] -= mean
+                means[index[t]], self.columns[index[t]] = mean, Column(values, NULL, self.step)
         return 0
 
     cdef int _transpose_entries(self) except -1:
@@ -138,8 +143,7 @@ cdef class Columns:
                         index[t], start, min(height, n_rows - start), block + t * self.step + start
                     )
                 start += height
-        for t in range(count):
-            self._keep_centred(index[t], block + t * self.step)
+        self._keep_centred(index, count, block)
 
     def add_product(self, places, x, out):
         """out[c, i] += x[t] column[j, i], where places[t] is j k + c and `out` is (k, step)."""

@@ -94,19 +94,22 @@ class OrthantSolver(ProximalNewton):
         if not matrix.is_sparse or len(self.x) * COEFFICIENT_COST < pass_time:
             return next(self.follow([1.0]))
         is_kept = ((self.penalty[LASSO] == 0) | (self.x != 0)).reshape(-1, k).any(axis=1)
-        found: Solution | None = None
+        pulls = self._column_pulls()
         while True:
-            pulls = self._pulls(self._sums(self.x).gradient).reshape(-1, k).max(axis=1)
-            if not np.isfinite(pulls).all():
-                raise NotFinite
-            if found and not (found.converged and (pulls[~is_kept] > 1).any()):
-                return found._replace(x=self.x)
             is_kept |= pulls > LEAST_PULL
             kept = np.flatnonzero(is_kept)
             narrowing = on_columns(problem, only_columns(matrix, kept), kept, self.x)
             solver = OrthantSolver(narrowing.problem, self.settings, narrowing.start)
             found = next(solver.follow([1.0]))
             self.x = narrowing.widen(found.x.reshape(-1, k)).ravel()
+            if not found.converged or not ((pulls := self._column_pulls())[~is_kept] > 1).any():
+                return found._replace(x=self.x)
+
+    def _column_pulls(self) -> Floats:
+        pulls = self._pulls(self._sums(self.x).gradient)
+        if not np.isfinite(pulls).all():
+            raise NotFinite
+        return pulls.reshape(-1, self.problem.likelihood.predictors).max(axis=1)
 
 
 def suits_orthants(problem: Problem) -> bool:

@@ -22,7 +22,7 @@ MAX_BACKTRACKS = 40
 # A step that fails so many tries is made again within a box, in which each coefficient moves a
 # predictor that has no units about this far.
 TRIES_WITHOUT_BOX, REACH = 3, 3.0
-# The square of such a column's mean is this share of its mean square.
+# A column is nearly constant if its squared mean is this share of its mean square.
 NEARLY_CONSTANT = 0.9999
 
 
